@@ -1,0 +1,47 @@
+package metastore
+
+import (
+	"context"
+	"time"
+)
+
+// RegisterAgent inserts or replaces an agent, and is its heartbeat. A zero StartedAt keeps the
+// stored one, or is now at first. An address that a live agent holds is [ErrConflict]; a stale
+// holder is deregistered.
+func (s *Store) RegisterAgent(ctx context.Context, agent AgentInfo) error {
+	agent.LastHeartbeat = time.Time{}
+	return s.exec(ctx, call{"RegisterAgent", named(agent.ID), checkAgent(agent)}, func(ctx context.Context) error {
+		return s.backend.RegisterAgent(ctx, tidyAgent(agent))
+	})
+}
+
+// GetAgent returns a registered agent, live or stale, or [ErrNotFound].
+func (s *Store) GetAgent(ctx context.Context, id string) (AgentInfo, error) {
+	c := call{"GetAgent", named(id), checkName("agent ID", id)}
+	return query(ctx, s, c, func(ctx context.Context) (AgentInfo, error) {
+		agent, err := s.backend.GetAgent(ctx, id)
+		return tidyAgent(agent), err
+	})
+}
+
+// ListAgents returns the matching agents, by ID.
+func (s *Store) ListAgents(ctx context.Context, filter AgentFilter) ([]AgentInfo, error) {
+	c := call{op: "ListAgents", invalid: checkAgentFilter(filter)}
+	return query(ctx, s, c, func(ctx context.Context) ([]AgentInfo, error) {
+		agents, err := s.backend.ListAgents(ctx, filter)
+		return tidyAll(agents, tidyAgent), err
+	})
+}
+
+// DeregisterAgent removes an agent and ends its leases, keeping their epochs. A missing agent
+// succeeds.
+func (s *Store) DeregisterAgent(ctx context.Context, id string) error {
+	return s.exec(ctx, call{"DeregisterAgent", named(id), checkName("agent ID", id)}, func(ctx context.Context) error {
+		return s.backend.DeregisterAgent(ctx, id)
+	})
+}
+
+func tidyAgent(a AgentInfo) AgentInfo {
+	a.Metadata, a.StartedAt, a.LastHeartbeat = tidyMap(a.Metadata), tidyTime(a.StartedAt), tidyTime(a.LastHeartbeat)
+	return a
+}

@@ -1,0 +1,101 @@
+// Package memory is a backend that keeps everything in the process, under one lock. It serves
+// tests, is the conformance suite's model, and is the backend to read first.
+//
+// Importing it registers two DSNs: "memory://" is private to its handle, and "memory://name" is
+// shared within the process and outlives Close.
+//
+// A topic owns its partitions, segments, offsets and leases, so deleting it is one map deletion.
+// A lease's last term is kept after it ends, which is why no epoch is granted twice.
+package memory
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/dsn"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+func init() { metastore.Register("memory", open) }
+
+// backend is one handle: a clock of its own over data that may be shared.
+type backend struct {
+	*data
+	now func() time.Time
+}
+
+type data struct {
+	mu     sync.Mutex
+	topics map[string]*topic
+	agents map[string]agent
+}
+
+type topic struct {
+	metastore.Topic
+	watermarks map[int32]int64
+	segments   map[int32][]metastore.SegmentInfo // ascending
+	offsets    map[metastore.LeaseKey]metastore.ConsumerOffset
+	terms      map[metastore.LeaseKey]rules.Term
+}
+
+type agent struct {
+	metastore.AgentInfo
+	incarnation rules.Incarnation
+}
+
+var shared = struct {
+	sync.Mutex
+	byName map[string]*data
+}{byName: map[string]*data{}}
+
+// New returns an empty store of its own, as "memory://" does.
+func New(opts ...metastore.Option) *metastore.Store {
+	return metastore.New(&backend{newData(), rules.Clock(rules.Resolve(opts).Now)}, opts...)
+}
+
+func newData() *data {
+	return &data{topics: map[string]*topic{}, agents: map[string]agent{}}
+}
+
+func open(_ context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
+	name, params, err := dsn.Split(source)
+	if err != nil {
+		return nil, err
+	}
+	migrate := params.Bool("migrate", true)
+	if err := params.Finish(); err != nil {
+		return nil, err
+	}
+	shared.Lock()
+	defer shared.Unlock()
+	d := shared.byName[name]
+	if d == nil {
+		if !migrate {
+			return nil, rules.ErrNeedsSetup
+		}
+		if d = newData(); name != "" {
+			shared.byName[name] = d
+		}
+	}
+	return &backend{d, rules.Clock(opts.Now)}, nil
+}
+
+// owner returns the topic of a partition that exists.
+func (d *data) owner(name string, partition int32) (*topic, error) {
+	t := d.topics[name]
+	if t == nil || partition >= t.PartitionCount {
+		return nil, rules.ErrNoPartition
+	}
+	return t, nil
+}
+
+// writable is owner for a write under a fence.
+func (d *data) writable(name string, partition int32, fence metastore.Fence) (*topic, error) {
+	t, err := d.owner(name, partition)
+	if err != nil {
+		return nil, err
+	}
+	return t, rules.CheckFence(fence, t.ID, t.terms[fence.LeaseKey].Epoch)
+}

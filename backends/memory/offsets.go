@@ -1,0 +1,48 @@
+package memory
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+func (b *backend) CommitOffset(_ context.Context, offset metastore.ConsumerOffset, fence metastore.Fence) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	t, err := b.writable(offset.Topic, offset.Partition, fence)
+	if err != nil {
+		return err
+	}
+	offset.CommittedAt = b.now()
+	t.offsets[rules.OffsetKey(offset)] = offset
+	return nil
+}
+
+func (b *backend) ListConsumerOffsets(_ context.Context, filter metastore.OffsetFilter) ([]metastore.ConsumerOffset, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var offsets []metastore.ConsumerOffset
+	for _, t := range b.topics {
+		for _, offset := range t.offsets {
+			if rules.OffsetMatches(filter, offset) {
+				offsets = append(offsets, offset)
+			}
+		}
+	}
+	slices.SortFunc(offsets, rules.CompareOffsets)
+	return offsets, nil
+}
+
+func (b *backend) DeleteConsumerGroup(_ context.Context, group string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, t := range b.topics {
+		maps.DeleteFunc(t.offsets, func(key metastore.LeaseKey, _ metastore.ConsumerOffset) bool {
+			return key.ConsumerGroup == group
+		})
+	}
+	return nil
+}

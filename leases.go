@@ -1,0 +1,124 @@
+package metastore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// parallelAcquires bounds the single calls that stand in for a backend's LeaseBatcher.
+const parallelAcquires = 16
+
+// AcquirePartitionLease renews the caller's live lease on a key, or grants one that is not live
+// with the next epoch. Another agent's live lease is a [*LeaseHeldError]. The partition must exist
+// and the agent be registered.
+func (s *Store) AcquirePartitionLease(ctx context.Context, key LeaseKey, agentID string, ttl time.Duration) (PartitionLease, error) {
+	c := call{"AcquirePartitionLease", key.describe, cmp.Or(checkKey(key), checkClaim(agentID, ttl))}
+	return query(ctx, s, c, func(ctx context.Context) (PartitionLease, error) {
+		lease, err := s.backend.AcquirePartitionLease(ctx, key, agentID, ttl.Truncate(time.Millisecond))
+		return tidyLease(lease), err
+	})
+}
+
+// AcquirePartitionLeases acquires each key and returns the leases granted or renewed, in the
+// order asked. Keys held by others or without a partition are left out; an unregistered agent is
+// [ErrNotFound]. It is not atomic, and with an error it still returns what it knows it got.
+func (s *Store) AcquirePartitionLeases(ctx context.Context, keys []LeaseKey, agentID string, ttl time.Duration) ([]PartitionLease, error) {
+	subject := func() string { return fmt.Sprintf("of %d keys by %s", len(keys), quote(agentID)) }
+	c := call{"AcquirePartitionLeases", subject, cmp.Or(checkKeys(keys), checkClaim(agentID, ttl))}
+	ttl = ttl.Truncate(time.Millisecond)
+	var leases []PartitionLease
+	err := s.exec(ctx, c, func(ctx context.Context) (err error) {
+		if batcher, ok := s.backend.(LeaseBatcher); ok && len(keys) > 0 {
+			leases, err = batcher.AcquirePartitionLeases(ctx, slices.Clone(keys), agentID, ttl)
+		} else {
+			leases, err = s.acquireEach(ctx, keys, agentID, ttl)
+		}
+		return err
+	})
+	return tidyAll(leases, tidyLease), err
+}
+
+func (s *Store) acquireEach(ctx context.Context, keys []LeaseKey, agentID string, ttl time.Duration) ([]PartitionLease, error) {
+	if len(keys) == 0 {
+		_, err := s.backend.GetAgent(ctx, agentID)
+		return nil, err
+	}
+	var (
+		leases  = make([]PartitionLease, len(keys))
+		next    atomic.Int64
+		failure atomic.Pointer[error]
+		workers sync.WaitGroup
+	)
+	// A failure stops new calls but lets those under way finish, so that their grants are known.
+	for range min(parallelAcquires, len(keys)) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(keys)) && failure.Load() == nil; i = next.Add(1) - 1 {
+				var err error
+				if leases[i], err = s.acquireIfFree(ctx, keys[i], agentID, ttl); err != nil {
+					failure.CompareAndSwap(nil, &err)
+				}
+			}
+		})
+	}
+	workers.Wait()
+	leases = slices.DeleteFunc(leases, func(l PartitionLease) bool { return l.Topic == "" })
+	if err := failure.Load(); err != nil {
+		return leases, *err
+	}
+	return leases, nil
+}
+
+// acquireIfFree returns the zero lease for a key that a batch leaves out.
+func (s *Store) acquireIfFree(ctx context.Context, key LeaseKey, agentID string, ttl time.Duration) (PartitionLease, error) {
+	if err := ctx.Err(); err != nil {
+		return PartitionLease{}, err
+	}
+	lease, err := s.backend.AcquirePartitionLease(ctx, key, agentID, ttl)
+	switch {
+	case err == nil:
+		return lease, nil
+	case errors.Is(err, ErrConflict):
+		err = nil
+	case errors.Is(err, ErrNotFound): // the partition or the agent, and only the agent is an error
+		_, err = s.backend.GetAgent(ctx, agentID)
+	}
+	return PartitionLease{}, err
+}
+
+// GetPartitionLease returns the live lease on a key, or [ErrNotFound].
+func (s *Store) GetPartitionLease(ctx context.Context, key LeaseKey) (PartitionLease, error) {
+	c := call{"GetPartitionLease", key.describe, checkKey(key)}
+	return query(ctx, s, c, func(ctx context.Context) (PartitionLease, error) {
+		lease, err := s.backend.GetPartitionLease(ctx, key)
+		return tidyLease(lease), err
+	})
+}
+
+// ReleasePartitionLease ends the term that the lease's TopicID and Epoch name. The newest term
+// succeeds even if it has already ended; any other is [ErrFenced].
+func (s *Store) ReleasePartitionLease(ctx context.Context, lease PartitionLease) error {
+	c := call{"ReleasePartitionLease", lease.describe, cmp.Or(checkKey(lease.LeaseKey), checkText("TopicID", lease.TopicID, maxName))}
+	return s.exec(ctx, c, func(ctx context.Context) error {
+		return s.backend.ReleasePartitionLease(ctx, lease)
+	})
+}
+
+// ListPartitionLeases returns the matching leases, by topic, group and partition.
+func (s *Store) ListPartitionLeases(ctx context.Context, filter LeaseFilter) ([]PartitionLease, error) {
+	c := call{op: "ListPartitionLeases", invalid: checkLeaseFilter(filter)}
+	return query(ctx, s, c, func(ctx context.Context) ([]PartitionLease, error) {
+		leases, err := s.backend.ListPartitionLeases(ctx, filter)
+		return tidyAll(leases, tidyLease), err
+	})
+}
+
+func tidyLease(l PartitionLease) PartitionLease {
+	l.AcquiredAt, l.ExpiresAt = tidyTime(l.AcquiredAt), tidyTime(l.ExpiresAt)
+	return l
+}

@@ -1,0 +1,57 @@
+package metastore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+)
+
+// CommitOffset stores a group's position on a partition, under that group's fence on it. It
+// creates the group implicitly and may move the offset back.
+func (s *Store) CommitOffset(ctx context.Context, offset ConsumerOffset, fence Fence) error {
+	key := LeaseKey{Topic: offset.Topic, Partition: offset.Partition, ConsumerGroup: offset.ConsumerGroup}
+	offset.CommittedAt = time.Time{}
+	c := call{"CommitOffset", key.describe, cmp.Or(checkOffset(offset), checkFenced(key, fence))}
+	return s.exec(ctx, c, func(ctx context.Context) error {
+		return s.backend.CommitOffset(ctx, offset, fence)
+	})
+}
+
+// GetCommittedOffset returns a group's position on a partition, or [ErrNotFound].
+func (s *Store) GetCommittedOffset(ctx context.Context, group, topic string, partition int32) (ConsumerOffset, error) {
+	key := LeaseKey{Topic: topic, Partition: partition, ConsumerGroup: group}
+	c := call{"GetCommittedOffset", key.describe, cmp.Or(checkName("ConsumerGroup", group), checkKey(key))}
+	return query(ctx, s, c, func(ctx context.Context) (ConsumerOffset, error) {
+		offsets, err := s.backend.ListConsumerOffsets(ctx, OffsetFilter{ConsumerGroup: group, Topic: topic, Partition: &partition})
+		if err != nil {
+			return ConsumerOffset{}, err
+		}
+		if len(offsets) == 0 {
+			return ConsumerOffset{}, fmt.Errorf("%w: no committed offset", ErrNotFound)
+		}
+		return tidyOffset(offsets[0]), nil
+	})
+}
+
+// ListConsumerOffsets returns the matching offsets, by group, topic and partition.
+func (s *Store) ListConsumerOffsets(ctx context.Context, filter OffsetFilter) ([]ConsumerOffset, error) {
+	c := call{op: "ListConsumerOffsets", invalid: checkOffsetFilter(filter)}
+	return query(ctx, s, c, func(ctx context.Context) ([]ConsumerOffset, error) {
+		offsets, err := s.backend.ListConsumerOffsets(ctx, filter)
+		return tidyAll(offsets, tidyOffset), err
+	})
+}
+
+// DeleteConsumerGroup removes a group's offsets and leaves its leases. A missing group succeeds.
+func (s *Store) DeleteConsumerGroup(ctx context.Context, group string) error {
+	c := call{"DeleteConsumerGroup", named(group), checkName("ConsumerGroup", group)}
+	return s.exec(ctx, c, func(ctx context.Context) error {
+		return s.backend.DeleteConsumerGroup(ctx, group)
+	})
+}
+
+func tidyOffset(o ConsumerOffset) ConsumerOffset {
+	o.CommittedAt = tidyTime(o.CommittedAt)
+	return o
+}

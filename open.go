@@ -1,0 +1,119 @@
+package metastore
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Opener opens a backend. The DSN it gets has no surrounding white space, and its scheme is in
+// lower case. Its errors must not repeat a password or token.
+type Opener func(ctx context.Context, dsn string, opts Options) (MetadataStore, error)
+
+// Options is what [Open] hands to a backend.
+type Options struct {
+	// Now replaces the store's clock for this handle. If nil, the backend uses its own.
+	Now func() time.Time
+}
+
+// Option changes how a store is opened.
+type Option func(*Options)
+
+// WithClock replaces the store's clock for this handle. It is meant for tests.
+func WithClock(now func() time.Time) Option {
+	return func(o *Options) { o.Now = now }
+}
+
+var registry = struct {
+	sync.RWMutex
+	openers map[string]Opener
+}{openers: map[string]Opener{}}
+
+var schemePattern = regexp.MustCompile(`^[a-z][a-z0-9+._-]*$`)
+
+// builtIn maps schemes to the packages that register them, to name a missing import.
+var builtIn = map[string]string{
+	"memory": "memory", "sqlite": "sqlite", "postgres": "postgres", "postgresql": "postgres",
+	"cockroach": "cockroach", "cockroachdb": "cockroach", "dynamodb": "dynamodb", "consul": "consul",
+}
+
+// Register makes a backend available to [Open] under a scheme, in any letter case. Call it from
+// the backend's init function. It panics if the scheme is malformed or taken, or open is nil.
+func Register(scheme string, open Opener) {
+	scheme = strings.ToLower(scheme)
+	registry.Lock()
+	defer registry.Unlock()
+	switch {
+	case !schemePattern.MatchString(scheme):
+		panic("metastore: Register: malformed scheme " + quote(scheme))
+	case open == nil:
+		panic("metastore: Register: nil Opener for scheme " + scheme)
+	case registry.openers[scheme] != nil:
+		panic("metastore: Register: called twice for scheme " + scheme)
+	}
+	registry.openers[scheme] = open
+}
+
+// Open connects to the store that a DSN names, and creates or migrates what is missing, safely
+// when many processes do so at once. With migrate=false in the DSN it creates nothing. The
+// backend's package must be imported. ctx bounds the opening only, not the Store.
+func Open(ctx context.Context, dsn string, opts ...Option) (*Store, error) {
+	scheme, rest, found := strings.Cut(strings.TrimSpace(strings.TrimPrefix(dsn, "\ufeff")), ":")
+	scheme = strings.ToLower(scheme)
+	open, err := opener(scheme, rest, found)
+	if err != nil {
+		return nil, &callError{op: "Open", cause: err}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, &callError{op: "Open", subject: scheme, cause: err}
+	}
+	backend, err := open(ctx, scheme+":"+rest, resolve(opts))
+	if err != nil {
+		return nil, &callError{op: "Open", subject: scheme, cause: withContextError(ctx, err)}
+	}
+	return New(backend, opts...), nil
+}
+
+func resolve(opts []Option) Options {
+	var options Options
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&options)
+		}
+	}
+	return options
+}
+
+// opener finds a scheme's backend. Its errors repeat no more of a DSN than a well-formed scheme,
+// since the rest may be a secret.
+func opener(scheme, rest string, hasColon bool) (Opener, error) {
+	registry.RLock()
+	defer registry.RUnlock()
+	if open := registry.openers[scheme]; open != nil && hasColon {
+		return open, nil
+	}
+	registered := "registered schemes: " + strings.Join(slices.Sorted(maps.Keys(registry.openers)), ", ")
+	if len(registry.openers) == 0 {
+		registered = "no scheme is registered"
+	}
+	driveLetter := len(scheme) == 1 && !strings.HasPrefix(rest, "//")
+	switch {
+	case scheme == "" && !hasColon:
+		return nil, invalid("DSN", "is empty; give one such as sqlite:meta.db ("+registered+")")
+	case strings.HasPrefix(scheme, `"`) || strings.HasPrefix(scheme, "'"):
+		return nil, invalid("DSN", "starts with a quotation mark; give it without the quotes")
+	case !hasColon || driveLetter || !schemePattern.MatchString(scheme):
+		return nil, invalid("DSN", "has no scheme; for a file write sqlite:PATH, and for a server a URL such as postgres://host/db ("+registered+")")
+	}
+	pkg, ok := builtIn[scheme]
+	if !ok {
+		pkg = "all"
+	}
+	return nil, invalid("DSN", fmt.Sprintf(`has the unknown scheme %s (%s); a backend needs its import, such as _ "github.com/metastore/metastore/backends/%s"`,
+		quote(scheme), registered, pkg))
+}

@@ -1,0 +1,93 @@
+package metastore
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+)
+
+// CreateTopic makes a topic and its partitions under a new ID, and returns it as stored. A name
+// that is taken is [ErrAlreadyExists].
+func (s *Store) CreateTopic(ctx context.Context, topic Topic) (Topic, error) {
+	c := call{"CreateTopic", named(topic.Name), checkTopic(topic)}
+	return query(ctx, s, c, func(ctx context.Context) (Topic, error) {
+		fresh := tidyTopic(topic)
+		fresh.ID = rand.Text()
+		created, err := s.backend.CreateTopic(ctx, fresh)
+		return tidyTopic(created), err
+	})
+}
+
+// GetTopic returns a topic, or [ErrNotFound].
+func (s *Store) GetTopic(ctx context.Context, name string) (Topic, error) {
+	c := call{"GetTopic", named(name), checkTopicName(name)}
+	return query(ctx, s, c, func(ctx context.Context) (Topic, error) {
+		topic, err := s.backend.GetTopic(ctx, name)
+		return tidyTopic(topic), err
+	})
+}
+
+// ListTopics returns every topic, by name.
+func (s *Store) ListTopics(ctx context.Context) ([]Topic, error) {
+	return query(ctx, s, call{op: "ListTopics"}, func(ctx context.Context) ([]Topic, error) {
+		topics, err := s.backend.ListTopics(ctx)
+		return tidyAll(topics, tidyTopic), err
+	})
+}
+
+// UpdateTopic changes a topic and returns it as stored. Lowering PartitionCount is [ErrInvalid].
+// A backend that is no [TopicUpdater] gives [errors.ErrUnsupported].
+func (s *Store) UpdateTopic(ctx context.Context, name string, update TopicUpdate) (Topic, error) {
+	c := call{"UpdateTopic", named(name), cmp.Or(checkTopicName(name), checkTopicUpdate(update))}
+	return query(ctx, s, c, func(ctx context.Context) (Topic, error) {
+		updater, ok := s.backend.(TopicUpdater)
+		if !ok {
+			return Topic{}, fmt.Errorf("%w: this backend cannot update topics", errors.ErrUnsupported)
+		}
+		update.Config = maps.Clone(update.Config) // keeps nil apart from empty
+		topic, err := updater.UpdateTopic(ctx, name, update)
+		return tidyTopic(topic), err
+	})
+}
+
+// DeleteTopic removes a topic with its partitions, segments, offsets and leases. A missing topic
+// is [ErrNotFound].
+func (s *Store) DeleteTopic(ctx context.Context, name string) error {
+	return s.exec(ctx, call{"DeleteTopic", named(name), checkTopicName(name)}, func(ctx context.Context) error {
+		return s.backend.DeleteTopic(ctx, name)
+	})
+}
+
+// GetPartition returns a partition, or [ErrNotFound].
+func (s *Store) GetPartition(ctx context.Context, topic string, partition int32) (Partition, error) {
+	key := LeaseKey{Topic: topic, Partition: partition}
+	return query(ctx, s, call{"GetPartition", key.describe, checkKey(key)}, func(ctx context.Context) (Partition, error) {
+		return s.backend.GetPartition(ctx, topic, partition)
+	})
+}
+
+// ListPartitions returns a topic's partitions by ID, or [ErrNotFound].
+func (s *Store) ListPartitions(ctx context.Context, topic string) ([]Partition, error) {
+	c := call{"ListPartitions", named(topic), checkTopicName(topic)}
+	return query(ctx, s, c, func(ctx context.Context) ([]Partition, error) {
+		return s.backend.ListPartitions(ctx, topic)
+	})
+}
+
+// UpdateHighWatermark raises a partition's watermark, under its leadership fence. A lower value
+// succeeds and changes nothing.
+func (s *Store) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence Fence) error {
+	key := LeaseKey{Topic: topic, Partition: partition}
+	c := call{"UpdateHighWatermark", key.describe, cmp.Or(checkFenced(key, fence), checkNotNegative("offset", offset))}
+	return s.exec(ctx, c, func(ctx context.Context) error {
+		return s.backend.UpdateHighWatermark(ctx, topic, partition, offset, fence)
+	})
+}
+
+func tidyTopic(t Topic) Topic {
+	t.Config, t.CreatedAt = tidyMap(t.Config), tidyTime(t.CreatedAt)
+	return t
+}
