@@ -1,0 +1,192 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+)
+
+// reporter is the part of testing.T that a case needs, so that cases also run outside go test.
+// FailNow and Skip do not return, and are called only from the case's own goroutine.
+type reporter interface {
+	require.TestingT
+	Helper()
+	Skip(args ...any)
+}
+
+// start is where the injected clock begins. It is far from the real time and off the whole second,
+// to show up a backend that ignores the clock or rounds it.
+var start = time.Date(2041, time.March, 4, 5, 6, 7, 89e6, time.UTC)
+
+// harness is one case's store, clock and verdict.
+type harness struct {
+	reporter
+	ctx context.Context
+	dsn string
+	// a and b are two handles on the store. The fixtures write through a and read through b.
+	a, b    *metastore.Store
+	handles []*metastore.Store
+	elapsed atomic.Int64
+}
+
+// now is the injected clock. It yields because backends tend to read the clock between a check and
+// its write, which is where a race hides.
+func (h *harness) now() time.Time {
+	runtime.Gosched()
+	return start.Add(time.Duration(h.elapsed.Load()))
+}
+
+func (h *harness) advance(d time.Duration) { h.elapsed.Add(int64(d)) }
+
+func (h *harness) open(opts ...metastore.Option) *metastore.Store {
+	h.Helper()
+	s, err := metastore.Open(h.ctx, h.dsn, opts...)
+	h.ok(err, "the store opens, however many handles it has")
+	h.handles = append(h.handles, s)
+	return s
+}
+
+// openSkewed returns a handle whose clock is ahead of the others' by d.
+func (h *harness) openSkewed(d time.Duration) *metastore.Store {
+	h.Helper()
+	return h.open(metastore.WithClock(func() time.Time { return h.now().Add(d) }))
+}
+
+// connect closes every handle, and then opens a and b.
+func (h *harness) connect(opts ...metastore.Option) {
+	h.Helper()
+	h.closeAll()
+	h.a, h.b = h.open(opts...), h.open(opts...)
+}
+
+func (h *harness) closeAll() {
+	for _, s := range h.handles {
+		if err := s.Close(); err != nil {
+			h.Errorf("a handle closes without error, but: %v", err)
+		}
+	}
+	h.handles = nil
+}
+
+// via spreads numbered callers over both handles.
+func (h *harness) via(i int) *metastore.Store {
+	if i%2 == 0 {
+		return h.a
+	}
+	return h.b
+}
+
+// swap makes the fixtures write through the handle that they read through, and the reverse.
+func (h *harness) swap() { h.a, h.b = h.b, h.a }
+
+// race starts n calls from a barrier and returns their errors. The calls must not assert.
+func race(n int, call func(i int) error) []error {
+	errs := make([]error, n)
+	var ready, done sync.WaitGroup
+	ready.Add(n)
+	for i := range n {
+		done.Go(func() {
+			ready.Done()
+			ready.Wait()
+			errs[i] = call(i)
+		})
+	}
+	done.Wait()
+	return errs
+}
+
+// raceAll is race for calls that differ.
+func raceAll(calls ...func() error) []error {
+	return race(len(calls), func(i int) error { return calls[i]() })
+}
+
+// bulk makes n calls, a few at a time, that must all succeed. The calls must not assert.
+func (h *harness) bulk(n int, rule string, call func(i int) error) {
+	h.Helper()
+	const workers = 4
+	h.ok(errors.Join(race(workers, func(worker int) error {
+		for i := worker; i < n; i += workers {
+			if err := call(i); err != nil {
+				return err
+			}
+		}
+		return nil
+	})...), rule)
+}
+
+func (h *harness) ok(err error, rule string) {
+	h.Helper()
+	require.NoError(h, err, rule)
+}
+
+// verdicts are the errors of which a refusal matches exactly one.
+var verdicts = []error{
+	metastore.ErrInvalid, metastore.ErrNotFound, metastore.ErrAlreadyExists, metastore.ErrFenced,
+	metastore.ErrConflict, metastore.ErrUnavailable, metastore.ErrIncompatible, metastore.ErrClosed,
+}
+
+// is requires that err matches want and no other of the contract's errors.
+func (h *harness) is(err, want error, rule string) {
+	h.Helper()
+	require.ErrorIs(h, err, want, rule)
+	for _, other := range verdicts {
+		if !errors.Is(want, other) {
+			require.NotErrorIs(h, err, other, "%s, and no other error besides", rule)
+		}
+	}
+}
+
+// winner requires that one racing call succeeded and the rest were refused, and returns its index.
+func (h *harness) winner(errs []error, refusal error, rule string) int {
+	h.Helper()
+	var winners []int
+	for i, err := range errs {
+		if err == nil {
+			winners = append(winners, i)
+		} else {
+			h.is(err, refusal, rule)
+		}
+	}
+	require.Len(h, winners, 1, rule)
+	return winners[0]
+}
+
+func equal[T any](h *harness, want, got T, rule string) {
+	h.Helper()
+	require.Equal(h, want, got, rule)
+}
+
+// equalList takes nil for empty, and reports only the first difference, as lists can be long.
+func equalList[T any](h *harness, want, got []T, rule string) {
+	h.Helper()
+	for i := range min(len(want), len(got)) {
+		require.Equal(h, want[i], got[i], "%s (item %d; want %d items, got %d)", rule, i, len(want), len(got))
+	}
+	switch {
+	case len(got) > len(want):
+		require.Fail(h, fmt.Sprintf("want %d items, got %d; the first extra is %+v", len(want), len(got), got[len(want)]), rule)
+	case len(got) < len(want):
+		require.Fail(h, fmt.Sprintf("want %d items, got %d; the first missing is %+v", len(want), len(got), want[len(got)]), rule)
+	}
+}
+
+// errOf drops a call's result.
+func errOf[T any](_ T, err error) error { return err }
+
+func list[T any](items ...T) []T { return items }
+
+func where[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}
+
+// selects is how a filter's string field matches.
+func selects(filter, value string) bool { return filter == "" || filter == value }

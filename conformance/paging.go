@@ -1,0 +1,130 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/metastore/metastore"
+)
+
+// These cases outgrow servers' usual caps: 1 MB or 1,000 items in a page, and 25, 64, 100 or 128
+// keys in a transaction. Their data is costly, so each builds it once and checks all it can.
+var pagingCases = []testCase{
+	{"ThreeMegabytesOfSegmentsAreListedAndDeleted", manySegments},
+	{"OverAThousandOffsetsAreListedAndDeleted", manyOffsets},
+	{"OverAThousandLeasesAreGrantedListedAndEnded", manyLeases},
+	{"MegabytesOfTopicsAreListed", manyTopics},
+	{"MegabytesOfAgentsAreListed", manyAgents},
+}
+
+// pastCaps are one more than each of the usual caps on a transaction.
+var pastCaps = []int{26, 65, 101, 129}
+
+// heavyItems of heavyMap's size fill more than a page, by count or by bytes.
+const heavyItems = 130
+
+var heavyMap = map[string]string{"padding": strings.Repeat("x", 10<<10)}
+
+func manySegments(h *harness) {
+	h.setUp(1)
+	all := make([]metastore.SegmentInfo, 2000)
+	padding := strings.Repeat("x", 1024)
+	for i := range all {
+		all[i] = segment(int64(i)*10, int64(i)*10+9)
+		all[i].ID, all[i].Bucket, all[i].Key = padding[:255], padding[:255], padding
+	}
+	h.bulk(len(all), "segments that do not overlap are all added", func(i int) error {
+		return h.a.AddSegment(h.ctx, all[i], metastore.Unfenced)
+	})
+	equalList(h, all, h.segments(leader), "a list holds every segment once, in order, however many pages it takes")
+	equalList(h, all[500:1601], h.segmentsFrom(leader, 5005, 1101), "from and limit hold across pages")
+	equalList(h, all[1999:], h.segmentsFrom(leader, 19_999, 1), "a segment beyond the first page is found")
+	h.is(h.a.AddSegment(h.ctx, segment(19_985, 19_986), metastore.Unfenced), metastore.ErrConflict, "an overlap beyond the first page is found")
+	fence := h.acquire(leader, alice).Fence()
+	for _, n := range slices.Concat(pastCaps, list(1100)) {
+		deleted, err := h.a.DeleteSegmentsBefore(h.ctx, orders, 0, all[n].BaseOffset, fence)
+		h.ok(err, fmt.Sprintf("%d segments are deleted in one call", n))
+		equal(h, n, deleted, "DeleteSegmentsBefore counts all its steps")
+		all = all[n:]
+	}
+	equalList(h, all, h.segments(leader), "a large delete takes all that it counted")
+	h.deleteTopic(orders)
+	h.pristine(h.createTopic(orders, 1), "deleting a topic takes hundreds of segments")
+}
+
+func manyOffsets(h *harness) {
+	const large, small = 1001, 129
+	h.createTopic(orders, large)
+	all := make([]metastore.ConsumerOffset, large+small)
+	for i := range all {
+		key := metastore.LeaseKey{Topic: orders, Partition: int32(i % large), ConsumerGroup: list(billing, "shipping")[i/large]}
+		all[i] = h.offsetAt(key, int64(i))
+		all[i].Metadata = strings.Repeat("x", 1100)
+	}
+	h.bulk(len(all), "commits on different keys all succeed", func(i int) error {
+		return h.a.CommitOffset(h.ctx, all[i], metastore.Unfenced)
+	})
+	const rule = "a list holds every matching offset once, in order, however many pages it takes"
+	equalList(h, all, h.offsets(metastore.OffsetFilter{}), rule)
+	equalList(h, all, h.offsets(metastore.OffsetFilter{Topic: orders}), rule)
+	equalList(h, all[:large], h.offsets(metastore.OffsetFilter{ConsumerGroup: billing}), rule)
+	equalList(h, all[large-1:large], h.offsets(metastore.OffsetFilter{Partition: new(int32(large - 1))}), rule)
+	h.ok(h.a.DeleteConsumerGroup(h.ctx, billing), "a group of any size is deleted")
+	equalList(h, all[large:], h.offsets(metastore.OffsetFilter{}), "deleting a group takes all its offsets, however many")
+	h.deleteTopic(orders)
+	h.createTopic(orders, large)
+	equalList(h, nil, h.offsets(metastore.OffsetFilter{}), "deleting a topic takes all its offsets, however many")
+}
+
+func manyLeases(h *harness) {
+	const n = 1101
+	topic := h.setUp(n)
+	keys, all := make([]metastore.LeaseKey, n), make([]metastore.PartitionLease, n)
+	for i := range keys {
+		keys[i] = leaderOf(int32(i))
+		all[i] = h.term(topic, keys[i], alice, 1)
+	}
+	equalList(h, all[:n-1], h.acquireAll(keys[:n-1], alice), "a batch of 1,100 keys is granted whole")
+	all[n-1] = h.acquire(keys[n-1], bob)
+	const rule = "a list holds every matching lease once, in order, however many pages it takes"
+	equalList(h, all, h.leases(metastore.LeaseFilter{}), rule)
+	equalList(h, all[:n-1], h.leases(metastore.LeaseFilter{AgentID: alice}), rule)
+	equalList(h, all[n-1:], h.leases(metastore.LeaseFilter{Topic: orders, AgentID: bob}), rule)
+	h.deregister(alice)
+	for i := range n - 1 {
+		all[i] = ended(all[i])
+	}
+	equalList(h, all, h.leases(everyLease), "deregistering ends all the agent's leases, however many")
+	h.deleteTopic(orders)
+	h.createTopic(orders, n)
+	equalList(h, nil, h.leases(everyLease), "deleting a topic takes all its leases, however many")
+}
+
+func manyTopics(h *harness) {
+	all := make([]metastore.Topic, heavyItems)
+	h.bulk(len(all), "topics of different names are all created", func(i int) (err error) {
+		all[i], err = h.a.CreateTopic(h.ctx, metastore.Topic{Name: fmt.Sprintf("t%04d", i), PartitionCount: 1, Config: heavyMap})
+		return err
+	})
+	equalList(h, all, h.topics(), "a list holds every topic once, in order, however many pages it takes")
+	h.register(alice)
+	leading, consuming := h.fill(all[len(all)-1].Name, 0)
+	equalList(h, list(leading, consuming), h.leases(everyLease), "the leases of a topic beyond the first page are listed")
+	equalList(h, list(h.offsetAt(consuming.LeaseKey, 5)), h.offsets(metastore.OffsetFilter{}), "the offsets of a topic beyond the first page are listed")
+	h.ok(h.a.DeleteConsumerGroup(h.ctx, billing), "a group can be deleted")
+	equalList(h, nil, h.offsets(metastore.OffsetFilter{}), "deleting a group reaches a topic beyond the first page")
+}
+
+func manyAgents(h *harness) {
+	all := make([]metastore.AgentInfo, heavyItems)
+	for i := range all {
+		id := fmt.Sprintf("a%04d", i)
+		all[i] = h.registered(metastore.AgentInfo{ID: id, Address: id, AgentGroup: id, Metadata: heavyMap})
+	}
+	h.bulk(len(all), "agents with different addresses are all registered", func(i int) error { return h.a.RegisterAgent(h.ctx, all[i]) })
+	equalList(h, all, h.agents(metastore.AgentFilter{}), "a list holds every agent once, in order, however many pages it takes")
+	last := all[len(all)-1]
+	equalList(h, list(last), h.agents(metastore.AgentFilter{AgentGroup: last.AgentGroup}), "a filter finds an agent beyond the first page")
+	h.is(h.a.RegisterAgent(h.ctx, agentAt(bob, last.Address)), metastore.ErrConflict, "the holder of an address is found beyond the first page")
+}
