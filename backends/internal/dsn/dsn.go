@@ -47,7 +47,7 @@ func Split(dsn string) (place string, params *Params, err error) {
 		name, escaped, hasValue := strings.Cut(pair, "=")
 		// What is not name=value may be the tail of a secret with an unescaped "&" or "?".
 		if !hasValue || !paramName.MatchString(name) {
-			return "", nil, Invalid("has a parameter that is not name=value; percent-encode ? as %3F and & as %26 in a path or value")
+			return "", nil, Invalid("has a parameter that is not name=value; ? starts the parameters, and & in a value is written %26")
 		}
 		value, err := url.PathUnescape(escaped)
 		if err != nil {

@@ -1,0 +1,65 @@
+package sqlstore
+
+import (
+	"context"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+// Agent is a registration, and whether it was live when read.
+type Agent struct {
+	metastore.AgentInfo
+	Live bool
+}
+
+// GetAgent implements metastore.MetadataStore.
+func (r Reader) GetAgent(ctx context.Context, id string) (metastore.AgentInfo, error) {
+	agent, err := One(ctx, r.Query, r.agentScanner(), rules.NoAgent(id), selectAgents+` AND agent_id = $1`, id)
+	return agent.AgentInfo, err
+}
+
+// ListAgents implements metastore.MetadataStore.
+func (r Reader) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([]metastore.AgentInfo, error) {
+	var where conditions
+	where.equalUnlessEmpty("agent_group", filter.AgentGroup)
+	where.equalUnlessEmpty("availability_zone", filter.AvailabilityZone)
+	agents, err := Collect(ctx, r.Query, r.agentScanner(), selectAgents+where.text+` ORDER BY agent_id`, where.args...)
+	var listed []metastore.AgentInfo
+	for _, agent := range agents {
+		if agent.Live || filter.IncludeStale {
+			listed = append(listed, agent.AgentInfo)
+		}
+	}
+	return listed, err
+}
+
+// StaleRival returns the other agent that holds an agent's address, to be deregistered, or the
+// zero Agent if there is none. A live one is ErrConflict.
+func (r Reader) StaleRival(ctx context.Context, agent metastore.AgentInfo) (Agent, error) {
+	rival, err := One(ctx, r.Query, r.agentScanner(), nil, selectAgents+` AND address = $1 AND agent_id <> $2`, agent.Address, agent.ID)
+	if rival.Live {
+		return Agent{}, rules.AddressTaken(agent.Address, rival.ID)
+	}
+	return rival, err
+}
+
+const selectAgents = `
+SELECT agent_id, coalesce(address, ''), availability_zone, agent_group, last_heartbeat, started_at,
+       CAST(metadata AS TEXT), {read_time}
+FROM {schema}agents WHERE true`
+
+func (r Reader) agentScanner() func(Rows) (Agent, error) {
+	clock := r.Clock()
+	return func(rows Rows) (a Agent, err error) {
+		var metadata string
+		var heartbeat, started, now int64
+		if err := rows.Scan(&a.ID, &a.Address, &a.AvailabilityZone, &a.AgentGroup, &heartbeat, &started, &metadata, &now); err != nil {
+			return a, err
+		}
+		a.LastHeartbeat, a.StartedAt = Time(heartbeat), Time(started)
+		a.Live = rules.AgentLive(a.AgentInfo, clock(now))
+		a.Metadata, err = parseJSON("agents.metadata", metadata)
+		return a, err
+	}
+}

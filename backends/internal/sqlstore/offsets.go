@@ -1,0 +1,29 @@
+package sqlstore
+
+import (
+	"context"
+
+	"github.com/metastore/metastore"
+)
+
+// ListConsumerOffsets implements metastore.MetadataStore.
+func (r Reader) ListConsumerOffsets(ctx context.Context, filter metastore.OffsetFilter) ([]metastore.ConsumerOffset, error) {
+	var where conditions
+	where.equalUnlessEmpty("o.consumer_group", filter.ConsumerGroup)
+	where.equalUnlessEmpty("o.topic", filter.Topic)
+	if filter.Partition != nil {
+		where.equal("o.partition_id", *filter.Partition)
+	}
+	return Collect(ctx, r.Query, scanOffset, `
+SELECT o.consumer_group, o.topic, o.partition_id, o.committed_offset, o.metadata, o.committed_at
+FROM {schema}consumer_offsets o JOIN {schema}topics t ON t.name = o.topic
+WHERE NOT t.deleting`+where.text+`
+ORDER BY o.consumer_group, o.topic, o.partition_id`, where.args...)
+}
+
+func scanOffset(rows Rows) (o metastore.ConsumerOffset, err error) {
+	var committed int64
+	err = rows.Scan(&o.ConsumerGroup, &o.Topic, &o.Partition, &o.Offset, &o.Metadata, &committed)
+	o.CommittedAt = Time(committed)
+	return o, err
+}

@@ -1,0 +1,43 @@
+package sqlstore
+
+import (
+	"context"
+
+	"github.com/metastore/metastore"
+)
+
+// SegmentColumns are a segment's columns after its topic and partition_id.
+const SegmentColumns = `base_offset, end_offset, segment_id, record_count, size_bytes, bucket, object_key, created_at`
+
+const selectSegments = `
+SELECT ` + SegmentColumns + ` FROM {schema}segments
+WHERE topic = $1 AND partition_id = $2 AND end_offset >= $3 AND ` + topicExists + `
+ORDER BY end_offset`
+
+// ListSegments implements metastore.MetadataStore.
+func (r Reader) ListSegments(ctx context.Context, topic string, partition int32, from int64, limit int) ([]metastore.SegmentInfo, error) {
+	segments, err := r.Segments(ctx, topic, partition, from, limit)
+	if err == nil && len(segments) == 0 {
+		_, err = r.GetPartition(ctx, topic, partition)
+	}
+	return segments, err
+}
+
+// Segments is ListSegments without the check that the partition exists.
+func (r Reader) Segments(ctx context.Context, topic string, partition int32, from int64, limit int) ([]metastore.SegmentInfo, error) {
+	scan := func(rows Rows) (metastore.SegmentInfo, error) {
+		s := metastore.SegmentInfo{Topic: topic, Partition: partition}
+		var created int64
+		err := rows.Scan(&s.BaseOffset, &s.EndOffset, &s.ID, &s.RecordCount, &s.SizeBytes, &s.Bucket, &s.Key, &created)
+		s.CreatedAt = Time(created)
+		return s, err
+	}
+	switch limit {
+	case 0:
+		return Collect(ctx, r.Query, scan, selectSegments, topic, partition, from)
+	case 1: // the hot lookup: with a constant limit, its plan is made once and kept
+		return Collect(ctx, r.Query, scan, selectSegments+` LIMIT 1`, topic, partition, from)
+	default:
+		return Collect(ctx, r.Query, scan, selectSegments+` LIMIT $4`, topic, partition, from, int64(limit))
+	}
+}
