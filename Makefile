@@ -1,0 +1,21 @@
+# BACKENDS chooses backends, as in "make test BACKENDS=sqlite,postgres". The default is all.
+BACKENDS ?=
+export BACKENDS
+
+MATRIX := go run ./internal/matrix
+LINT_VERSION := 2.12.2
+LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
+
+.PHONY: test lint
+
+test:
+	$(MATRIX) -race -count=1 -timeout=30m
+
+lint: $(LINT)
+	go build ./...
+	go mod tidy -diff
+	$(LINT) run ./...
+
+$(LINT):
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION) \
+		--override-channels --channel conda-forge golangci-lint=$(LINT_VERSION)

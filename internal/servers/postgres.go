@@ -1,0 +1,79 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// postgresPassword has the characters that break careless DSN handling.
+const postgresPassword = "s3cr?e#t%pa@ss/w0rd"
+
+// Postgres starts PostgreSQL: the machine's own programs if it has them, or else conda-forge's.
+func Postgres(ctx context.Context) (*Server, error) {
+	bin, err := postgresPrograms(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, err := newServer("postgres", true)
+	if err != nil {
+		return nil, err
+	}
+	s.DSN = postgresDSN(s.Address, "")
+	s.quit = syscall.SIGQUIT // unlike SIGKILL, it frees the shared memory
+	s.ready = func(ctx context.Context) error { return execSQL(ctx, s.DSN, "SELECT 1") }
+	s.command = []string{filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port(s.Address),
+		"-c", "unix_socket_directories=", "-c", "max_connections=400"}
+	err = os.WriteFile(filepath.Join(s.dir, "password"), []byte(postgresPassword), 0o644)
+	if err == nil { // with a collation that is not bytewise, as users have
+		_, err = s.run(ctx, filepath.Join(bin, "initdb"), "--pgdata=data", "--username=metastore", "--pwfile=password",
+			"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US", "--no-sync")
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s.boot(ctx, s.command[0], "--version")
+}
+
+func postgresDSN(address, params string) string {
+	dsn := url.URL{Scheme: "postgres", User: url.UserPassword("metastore", postgresPassword), Host: address, Path: "/postgres", RawQuery: "sslmode=disable" + params}
+	return dsn.String()
+}
+
+// postgresPrograms wants version 15 or later, the first whose initdb takes an ICU collation.
+func postgresPrograms(ctx context.Context) (string, error) {
+	candidates, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres")
+	if onPath, err := exec.LookPath("postgres"); err == nil {
+		if resolved, err := filepath.EvalSymlinks(onPath); err == nil {
+			candidates = append(candidates, resolved)
+		}
+	}
+	for _, program := range slices.Backward(candidates) {
+		out, _ := exec.CommandContext(ctx, program, "--version").Output()
+		major, _, _ := strings.Cut(versionNumber.FindString(string(out)), ".")
+		_, err := os.Stat(filepath.Join(filepath.Dir(program), "initdb"))
+		if n, _ := strconv.Atoi(major); n >= 15 && err == nil {
+			return filepath.Dir(program), nil
+		}
+	}
+	return conda(ctx, "postgresql=18.6")
+}
+
+func execSQL(ctx context.Context, dsn, statement string) error {
+	_, rest, _ := strings.Cut(dsn, ":")
+	conn, err := pgx.Connect(ctx, "postgres:"+rest)
+	if err != nil {
+		return err
+	}
+	_, err = conn.Exec(ctx, statement)
+	return errors.Join(err, conn.Close(ctx))
+}
