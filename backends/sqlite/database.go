@@ -1,0 +1,67 @@
+package sqlite
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/metastore/metastore/backends/internal/sqlstore"
+)
+
+// database is a pool with its prepared statements, which are a fixed set.
+type database struct {
+	*sql.DB
+	statements sync.Map // statement text to *sql.Stmt
+}
+
+var dialect = strings.NewReplacer("{schema}", "", "{read_time}", "0")
+
+func (d *database) prepared(statement string) *sql.Stmt {
+	cached, _ := d.statements.Load(statement)
+	stmt, _ := cached.(*sql.Stmt)
+	return stmt
+}
+
+// prepare needs a free connection, so it must not be called inside a transaction.
+func (d *database) prepare(ctx context.Context, statement string) (*sql.Stmt, error) {
+	if stmt := d.prepared(statement); stmt != nil {
+		return stmt, nil
+	}
+	stmt, err := d.PrepareContext(ctx, dialect.Replace(statement))
+	if err != nil {
+		return nil, err
+	}
+	if _, lost := d.statements.LoadOrStore(statement, stmt); lost {
+		return d.prepared(statement), stmt.Close()
+	}
+	return stmt, nil
+}
+
+func (d *database) closeStatements() (err error) {
+	for _, stmt := range d.statements.Range {
+		err = errors.Join(err, stmt.(*sql.Stmt).Close())
+	}
+	return err
+}
+
+// read is the sqlstore.Query of calls that only read.
+func (b *backend) read(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
+	return b.busy.Do(ctx, func() error {
+		stmt, err := b.readers.prepare(ctx, statement)
+		if err == nil {
+			err = queryRows(ctx, stmt, args, read)
+		}
+		return translate(err)
+	})
+}
+
+func queryRows(ctx context.Context, stmt *sql.Stmt, args []any, read func(sqlstore.Rows) error) error {
+	rows, err := stmt.QueryContext(ctx, args...)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(read(rows), rows.Err(), rows.Close())
+}

@@ -1,0 +1,19 @@
+// Package sqlite is the backend on a SQLite file, through modernc.org/sqlite, without cgo.
+// Importing it registers these DSNs:
+//
+//	sqlite:meta.db    sqlite://meta.db    sqlite:///var/lib/meta.db    sqlite::memory:
+//
+// The path is taken as written, up to the first "?". The parameters are migrate (default true),
+// synchronous (full, the default, extra or normal) and busy_timeout (default 30s).
+//
+// # Why it is correct
+//
+// The tables are those of the migrations package. Every write takes the file's one write lock
+// first, and only then reads the clock and the rows it decides by. So a check and its write are
+// atomic across all processes, and no transaction has to upgrade a read lock. Reads are single
+// statements, which in WAL mode neither wait for a writer nor hold one up.
+//
+// DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps
+// the rest in short transactions so that renewals are not held up. Whoever next deletes or creates
+// that name finishes a sweep that was cut short.
+package sqlite

@@ -1,0 +1,58 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/metastore/metastore/backends/internal/sqlstore"
+)
+
+var schema = sqlstore.Schema{
+	Dialect: "sqlite",
+	// Only one table's columns matter, and asking for another's can fail, as for a broken view.
+	ListColumns: `
+SELECT lower(name) || '.' FROM sqlite_schema WHERE type IN ('table', 'view')
+UNION ALL SELECT 'metastore_migrations.' || name FROM pragma_table_info('metastore_migrations')`,
+}
+
+// migrate looks before it changes anything, even the journal mode, and looks again under the
+// write lock, since another process may have got there first.
+func (b *backend) migrate(ctx context.Context, allowed bool) error {
+	pending, err := schema.Pending(ctx, b.read, allowed)
+	if err != nil {
+		return err
+	}
+	if b.owned {
+		err := b.busy.Do(ctx, func() error {
+			_, err := b.writer.ExecContext(ctx, `PRAGMA journal_mode = WAL`)
+			return translate(err)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if len(pending) == 0 {
+		return nil
+	}
+	return b.busy.Do(ctx, func() error { return translate(b.applyMigrations(ctx)) })
+}
+
+// applyMigrations cannot use write, which locks through a table that may not exist yet.
+func (b *backend) applyMigrations(ctx context.Context) error {
+	tx, err := b.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer tx.end()
+	// If another process writes between this read and the first statement, that fails as busy.
+	pending, err := schema.Pending(tx.ctx, tx.Query, true)
+	if err != nil {
+		return err
+	}
+	for _, migration := range pending {
+		if _, err := tx.sql.Exec(migration.SQL); err != nil {
+			return fmt.Errorf("migration %s: %w", migration.Name, err)
+		}
+	}
+	return tx.sql.Commit()
+}

@@ -1,0 +1,26 @@
+package sqlite
+
+import (
+	"context"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+func (b *backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, fence metastore.Fence) error {
+	return b.write(ctx, func(tx *txn) error {
+		_, err := tx.fenced(rules.OffsetKey(o), fence, `
+INSERT INTO consumer_offsets (consumer_group, topic, partition_id, committed_offset, metadata, committed_at)
+VALUES ($1, $2, $3, $4, $5, $6)
+ON CONFLICT DO UPDATE SET committed_offset = $4, metadata = $5, committed_at = $6`,
+			o.ConsumerGroup, o.Topic, o.Partition, o.Offset, o.Metadata, tx.Now().UnixMilli())
+		return err
+	})
+}
+
+func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
+	return b.write(ctx, func(tx *txn) error {
+		_, err := tx.exec(`DELETE FROM consumer_offsets WHERE consumer_group = $1`, group)
+		return err
+	})
+}

@@ -1,0 +1,47 @@
+package sqlite
+
+import (
+	"net/url"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+func TestWritesAreSyncedByDefault(t *testing.T) {
+	opened, err := open(t.Context(), "sqlite:"+filepath.Join(t.TempDir(), "meta.db"), metastore.Options{})
+	require.NoError(t, err)
+	b := opened.(*backend)
+	var level int
+	require.NoError(t, b.writer.QueryRow(`PRAGMA synchronous`).Scan(&level))
+	assert.Equal(t, 2, level, "2 is FULL")
+	require.NoError(t, b.Close())
+}
+
+// Whatever the path, the driver is told of exactly that file.
+func FuzzPath(f *testing.F) {
+	for _, seed := range []string{"a.db", "a b", "%", "%00", "#x", "a?migrate=false", "a?x", "é", "//a", "a&mode=memory"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, rest string) {
+		s, err := parse("sqlite:" + rest)
+		if err != nil {
+			require.ErrorIs(t, err, metastore.ErrInvalid)
+			return
+		}
+		uri, err := s.uri()
+		if err != nil || s.path == inMemory {
+			require.True(t, err == nil || rules.IsVerdict(err), err)
+			return
+		}
+		parsed, err := url.Parse(uri)
+		require.NoError(t, err)
+		want, err := filepath.Abs(s.path)
+		require.NoError(t, err)
+		require.Equal(t, want, parsed.Path)
+	})
+}
