@@ -1,0 +1,86 @@
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/metastore/metastore/backends/internal/dsn"
+	"github.com/metastore/metastore/backends/internal/sqlstore"
+)
+
+const escapeAdvice = "percent-encode it: @ as %40, / as %2F, ? as %3F, # as %23 and % as %25"
+
+// ParseDSN reads a DSN of either backend into a pool's settings. take removes the parameters that
+// are the backend's own; the rest go to pgx, and those that it does not know to the server.
+func ParseDSN(source string, take func(*dsn.Params)) (*pgxpool.Config, error) {
+	if _, rest, _ := strings.Cut(source, ":"); !strings.HasPrefix(rest, "//") {
+		return nil, dsn.Invalid(`needs "//" after its scheme`)
+	}
+	if err := checkCredentials(source); err != nil {
+		return nil, err
+	}
+	place, params, err := dsn.Split(source)
+	if err != nil {
+		return nil, err
+	}
+	take(params)
+	passed := params.Rest()
+	if err := params.Finish(); err != nil {
+		return nil, err
+	}
+	config, err := pgxpool.ParseConfig("postgres://" + place + "?" + passed)
+	if err != nil {
+		// The error holds the whole DSN and masks it only as best it can, so take just its reason.
+		reason := err.Error()
+		if failure, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+			failure.ConnString = ""
+			reason = strings.TrimPrefix(failure.Error(), "cannot parse ``: ")
+		}
+		return nil, dsn.Invalid("is refused by pgx: " + reason)
+	}
+	if config.ConnConfig.ConnectTimeout == 0 {
+		config.ConnConfig.ConnectTimeout = 10 * time.Second
+	}
+	if !strings.Contains(passed, "pool_max_conns=") {
+		config.MaxConns = max(config.MaxConns, 8)
+	}
+	// Without this a ping on a connection gone silent would use up the caller's whole deadline.
+	config.PingTimeout = cmp.Or(config.PingTimeout, 2*time.Second)
+	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	return config, nil
+}
+
+var hostList = regexp.MustCompile(`^(?:(?:\[[^\]]*\]|[^:,\[\]]*)(?::[0-9]*)?(?:,|$))*$`)
+
+// checkCredentials refuses a DSN in which an unescaped character could turn part of a password
+// into a host, a database or a parameter, all of which errors repeat.
+func checkCredentials(source string) error {
+	_, rest, _ := strings.Cut(source, "://")
+	end := strings.IndexAny(rest+"/", "/?")
+	authority, tail := rest[:end], rest[end:]
+	if strings.Contains(tail, "@") && strings.Contains(authority, ":") || strings.Count(authority, "@") > 1 {
+		return dsn.Invalid(`has an "@" that does not end its credentials; if the password or a value has a special character, ` + escapeAdvice)
+	}
+	at := strings.Index(authority, "@")
+	if _, err := url.PathUnescape(authority[:at+1]); err != nil || strings.Contains(authority[:at+1], " ") {
+		return dsn.Invalid("has a stray % or a space (%20) in its user or password; " + escapeAdvice)
+	}
+	if !hostList.MatchString(authority[at+1:]) {
+		return dsn.Invalid(`has a port that is not a number, or lacks the "@" between password and host`)
+	}
+	return nil
+}
+
+// IsCockroach reports whether a pool's server is CockroachDB.
+func (b *Backend) IsCockroach(ctx context.Context) (bool, error) {
+	version, err := sqlstore.One(ctx, b.Query, sqlstore.Value[string], nil, `SELECT version()`)
+	return strings.Contains(version, "CockroachDB"), err
+}

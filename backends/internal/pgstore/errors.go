@@ -1,0 +1,53 @@
+package pgstore
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+// The SQLSTATEs that the backends act on.
+const (
+	SerializationFailure = "40001"
+	DeadlockDetected     = "40P01"
+	UniqueViolation      = "23505"
+	DuplicateTable       = "42P07"
+	UnknownDatabase      = "3D000"
+)
+
+// State returns a server's SQLSTATE for an error, or "".
+func State(err error) string {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return failure.Code
+	}
+	return ""
+}
+
+// Translate turns a driver's error into the contract's. The contract's own pass through.
+func Translate(err error) error {
+	if err == nil || rules.IsVerdict(err) {
+		return err
+	}
+	state := State(err)
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	switch {
+	case strings.HasPrefix(state, "28"):
+		return fmt.Errorf("%w: the DSN's user or password: %w", metastore.ErrInvalid, rules.Denied(err))
+	case state == "42501":
+		return rules.Denied(err)
+	// A server refuses a connection's unknown database, unknown parameter or bad value.
+	case connecting && (state == UnknownDatabase || state == "42704" || state == "42602" || state == "22023" || state == "55P02"),
+		connecting && strings.Contains(err.Error(), "unsupported startup parameter"): // PgBouncer
+		return fmt.Errorf("%w: the server refuses the DSN: %w", metastore.ErrInvalid, err)
+	case state == "42P01", state == "42703": // no such table or column
+		return fmt.Errorf("%w: %w", metastore.ErrIncompatible, err)
+	case state == "26000", state == "42P05": // a prepared statement is missing, or there twice
+		err = fmt.Errorf("%w; behind a transaction pooler, add default_query_exec_mode=exec to the DSN", err)
+	}
+	return rules.Unavailable(err)
+}

@@ -1,0 +1,20 @@
+// Package postgres is the backend on PostgreSQL, through pgx. Importing it registers
+//
+//	postgres://user:password@host:5432/db?schema=metastore
+//
+// and the same with postgresql://. The parameters are schema (default metastore) and migrate
+// (default true); pgx's own pass through.
+//
+// # Why it is correct
+//
+// The tables are those of the migrations package. Each write is one statement, and keeps no state
+// on its connection, so a transaction pooler may stand in front and a frozen client holds no lock.
+//
+// A fenced write and a grant both lock the lease's row and then see its latest version, so one
+// comes wholly before the other. A grant or renewal reads the database's clock only once it has
+// its locks, so a wait cannot hand out a lease that has already expired. Rows are locked in one
+// order: the agent, leases by key, the partition, then segments or offsets.
+//
+// DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps.
+// Whoever next deletes or creates that name finishes a sweep that was cut short.
+package postgres

@@ -1,0 +1,62 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/pgstore"
+	"github.com/metastore/metastore/backends/internal/sqlstore"
+)
+
+// migrate applies what is missing as one message, and so as one transaction that never waits for
+// the client. Of racing processes one succeeds, and the others find its tables and look again.
+func migrate(ctx context.Context, b *pgstore.Backend, pool *pgxpool.Pool, cfg Config) error {
+	schema := sqlstore.Schema{Dialect: "postgres", Args: []any{cfg.Schema}, ListColumns: `
+SELECT c.relname || '.' || a.attname FROM pg_catalog.pg_class c
+JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
+WHERE n.nspname = $1 AND (a.attnum = 1 OR c.relname = 'metastore_migrations')`}
+	var lastFailure error
+	// A loser learns of the winner's schema, then of its tables; a name still taken after that is foreign.
+	for range 4 {
+		pending, err := schema.Pending(ctx, b.Query, !cfg.NoMigrate)
+		if err != nil {
+			return fmt.Errorf("schema %q: %w", cfg.Schema, err)
+		}
+		if len(pending) == 0 {
+			return nil
+		}
+		switch lastFailure = apply(ctx, b, pool, cfg.Schema, pending); pgstore.State(lastFailure) {
+		case pgstore.DuplicateTable, pgstore.UniqueViolation, "42P06", "42710": // the last two: schema, type
+		default:
+			return pgstore.Translate(lastFailure)
+		}
+	}
+	return fmt.Errorf("%w: schema %q: %w", metastore.ErrIncompatible, cfg.Schema, lastFailure)
+}
+
+func apply(ctx context.Context, b *pgstore.Backend, pool *pgxpool.Pool, schema string, pending []sqlstore.Migration) error {
+	exists, err := sqlstore.One(ctx, b.Query, sqlstore.Value[bool], nil, `SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1`, schema)
+	if err != nil {
+		return err
+	}
+	var script strings.Builder
+	quoted := pgx.Identifier{schema}.Sanitize()
+	if !exists { // IF NOT EXISTS would demand the right to create schemas even if it is there
+		script.WriteString("CREATE SCHEMA " + quoted + ";\n")
+	}
+	script.WriteString("SET LOCAL search_path = " + quoted + ";\n")
+	for _, migration := range pending {
+		script.WriteString(migration.SQL)
+	}
+	ctx, done := b.Bound(ctx)
+	defer done()
+	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		return conn.Conn().PgConn().Exec(ctx, script.String()).Close()
+	})
+}

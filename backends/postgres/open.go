@@ -1,0 +1,99 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/dsn"
+	"github.com/metastore/metastore/backends/internal/pgstore"
+	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/sqlstore"
+)
+
+func init() {
+	metastore.Register("postgres", open)
+	metastore.Register("postgresql", open)
+}
+
+const (
+	defaultSchema = "metastore"
+	maxIdentifier = 63 // bytes; the server would silently cut a longer one
+)
+
+// Config is what a DSN's parameters say, for New.
+type Config struct {
+	// Schema holds the store's tables. "" means "metastore".
+	Schema string
+	// NoMigrate is migrate=false: a missing schema or table is ErrIncompatible, not created.
+	NoMigrate bool
+}
+
+// New opens a store on a pool that the service already has. It changes no setting of the pool's
+// connections, and closing the store leaves the pool open.
+func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.Option) (*metastore.Store, error) {
+	if pool == nil {
+		return nil, fmt.Errorf("postgres.New: %w: pool must not be nil", metastore.ErrInvalid)
+	}
+	cfg.Schema = cmp.Or(cfg.Schema, defaultSchema)
+	backend, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
+	if err != nil {
+		return nil, fmt.Errorf("postgres.New: %w", err)
+	}
+	return metastore.New(backend, opts...), nil
+}
+
+func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
+	var cfg Config
+	config, err := pgstore.ParseDSN(source, func(params *dsn.Params) {
+		cfg = Config{Schema: params.String("schema", defaultSchema), NoMigrate: !params.Bool("migrate", true)}
+	})
+	if err != nil {
+		return nil, err
+	}
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
+		return nil, dsn.Invalid("is refused by pgx: " + err.Error())
+	}
+	return attach(ctx, pool, true, cfg, opts)
+}
+
+func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
+	b := pgstore.New(pool, ownsPool, dialect(cfg.Schema), opts)
+	err := checkSchemaName(cfg.Schema)
+	if err == nil {
+		err = checkServer(ctx, b)
+	}
+	if err == nil {
+		err = migrate(ctx, b, pool, cfg)
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func checkSchemaName(name string) error {
+	if name == "" || len(name) > maxIdentifier || strings.HasPrefix(name, "pg_") || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf(`%w: schema must be 1 to %d bytes of printable text that does not start with "pg_"`, metastore.ErrInvalid, maxIdentifier)
+	}
+	return nil
+}
+
+func checkServer(ctx context.Context, b *pgstore.Backend) error {
+	if isCockroach, err := b.IsCockroach(ctx); err != nil || isCockroach {
+		return cmp.Or(err, dsn.Invalid("names a CockroachDB server; write cockroachdb:// in place of its scheme"))
+	}
+	encoding, err := sqlstore.One(ctx, b.Query, sqlstore.Value[string], nil, `SELECT current_setting('server_encoding')`)
+	if err == nil && encoding != "UTF8" && encoding != "SQL_ASCII" {
+		return fmt.Errorf("%w: the database's encoding is %s, which cannot hold all text; use a UTF8 database", metastore.ErrIncompatible, encoding)
+	}
+	return err
+}

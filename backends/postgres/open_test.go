@@ -1,0 +1,100 @@
+package postgres_test
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/postgres"
+	"github.com/metastore/metastore/conformance"
+	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/migrations"
+)
+
+func TestConformance(t *testing.T) {
+	testenv.Postgres.Server(t)
+	conformance.Run(t, testenv.Postgres.NewDSN)
+}
+
+func value[T any](t *testing.T, pool *pgxpool.Pool, statement string, args ...any) (v T) {
+	require.NoError(t, pool.QueryRow(t.Context(), statement, args...).Scan(&v))
+	return v
+}
+
+// inSchema makes a DSN's schema and runs statements in it.
+func inSchema(t *testing.T, dsn, statements string) {
+	_, schema := testenv.DriverDSN(t, dsn)
+	testenv.ExecSQL(t, dsn, fmt.Sprintf("CREATE SCHEMA %s; SET LOCAL search_path = %[1]s; %s", schema, statements))
+}
+
+func TestWhatIsNotOursIsLeftUntouched(t *testing.T) {
+	for want, statements := range map[string]string{
+		`table "topics"`:               `CREATE TABLE topics (title text)`,
+		`table "partition_leases"`:     `CREATE TABLE partition_leases (name text)`,
+		`table "metastore_migrations"`: `CREATE TABLE metastore_migrations (id text)`,
+		"version 99":                   `CREATE TABLE metastore_migrations (version int); INSERT INTO metastore_migrations VALUES (99)`,
+	} {
+		dsn := testenv.Postgres.DSN(t)
+		inSchema(t, dsn, statements)
+		_, err := metastore.Open(t.Context(), dsn)
+		require.ErrorIs(t, err, metastore.ErrIncompatible, want)
+		assert.ErrorContains(t, err, want)
+		assert.Equal(t, 1, value[int](t, testenv.Pool(t, dsn), `SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()`))
+	}
+}
+
+func TestAMigrationAppliedByHandIsCarriedOn(t *testing.T) {
+	dsn := testenv.Postgres.DSN(t)
+	first, err := migrations.FS.ReadFile("postgres/001_topics.sql")
+	require.NoError(t, err)
+	inSchema(t, dsn, string(first))
+	_, err = metastore.Open(t.Context(), testenv.With(dsn, "migrate=false"))
+	require.ErrorIs(t, err, metastore.ErrIncompatible)
+
+	store, pool := testenv.Open(t, dsn), testenv.Pool(t, dsn)
+	testenv.Lease(t, store, "orders", "a", time.Hour)
+	assert.Equal(t, "orders a 1", value[string](t, pool, `SELECT concat_ws(' ', topic, leader_agent_id, epoch) FROM live_leases`))
+	require.NoError(t, store.DeregisterAgent(t.Context(), "a"))
+	assert.Zero(t, value[int](t, pool, `SELECT count(*) FROM live_leases`))
+}
+
+func TestTheServersRefusalsNameTheCauseAndNoPassword(t *testing.T) {
+	good, err := url.Parse(testenv.Postgres.DSN(t))
+	require.NoError(t, err)
+	for want, spoil := range map[string]func(*url.URL){
+		"password":         func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), "left?#%@/right") },
+		"no_such_database": func(u *url.URL) { u.Path = "/no_such_database" },
+		"colour":           func(u *url.URL) { u.RawQuery += "&colour=red" },
+	} {
+		bad := *good
+		spoil(&bad)
+		_, err := metastore.Open(t.Context(), bad.String())
+		require.ErrorIs(t, err, metastore.ErrInvalid, want)
+		assert.ErrorContains(t, err, want)
+		assert.NotRegexp(t, "left|right|s3cr|w0rd", err.Error())
+	}
+}
+
+func TestNewUsesTheServicesPoolAndAnySchemaName(t *testing.T) {
+	dsn := testenv.Postgres.DSN(t)
+	_, unique := testenv.DriverDSN(t, dsn)
+	schema := unique + ` "My"; {lock} $1`
+	t.Cleanup(func() { testenv.ExecSQL(t, dsn, "DROP SCHEMA IF EXISTS "+pgx.Identifier{schema}.Sanitize()+" CASCADE") })
+	pool := testenv.Pool(t, dsn)
+	store, err := postgres.New(t.Context(), pool, postgres.Config{Schema: schema})
+	require.NoError(t, err)
+	testenv.Fill(t, store, "orders")
+	require.NoError(t, store.Close())
+	assert.Equal(t, unique, value[string](t, pool, `SHOW search_path`), "the pool stays open, with its settings")
+
+	_, err = postgres.New(t.Context(), pool, postgres.Config{Schema: strings.Repeat("s", 64)})
+	assert.ErrorIs(t, err, metastore.ErrInvalid)
+}
