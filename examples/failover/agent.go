@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/metastore/metastore"
+)
+
+// agent is one process of a streaming system.
+type agent struct {
+	name, id, topic string
+	store           *metastore.Store
+	out             io.Writer
+	leases          []metastore.PartitionLease
+}
+
+func (a *agent) say(format string, args ...any) {
+	fmt.Fprintf(a.out, "agent %s %s\n", a.name, fmt.Sprintf(format, args...))
+}
+
+// pace picks a TTL of a few times what leasing every partition could take on this store.
+func (a *agent) pace(ctx context.Context) (time.Duration, error) {
+	const samples = 5
+	start := time.Now()
+	for range samples {
+		if err := a.store.RegisterAgent(ctx, metastore.AgentInfo{ID: a.id}); err != nil {
+			return 0, err
+		}
+	}
+	return max(2*time.Second, (time.Since(start) / samples * partitions * 4).Round(time.Second)), nil
+}
+
+// takeAll sends heartbeats and acquires until the agent leads every partition. Acquiring a lease
+// that it already holds renews it.
+func (a *agent) takeAll(ctx context.Context, ttl time.Duration, what string) error {
+	keys := make([]metastore.LeaseKey, partitions)
+	for i := range keys {
+		keys[i] = metastore.LeaseKey{Topic: a.topic, Partition: int32(i)}
+	}
+	for {
+		err := a.store.RegisterAgent(ctx, metastore.AgentInfo{ID: a.id})
+		if err != nil {
+			return err
+		}
+		if a.leases, err = a.store.AcquirePartitionLeases(ctx, keys, a.id, ttl); err != nil {
+			return err
+		}
+		if len(a.leases) == partitions {
+			a.say("%s %d partitions at epoch %d", what, partitions, a.leases[0].Epoch)
+			return nil
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+// write records a segment of 100 records and the new watermark on the first few partitions.
+func (a *agent) write(ctx context.Context, base int64) error {
+	const few = 3
+	for _, lease := range a.leases[:few] {
+		segment := metastore.SegmentInfo{
+			Topic: a.topic, Partition: lease.Partition, BaseOffset: base, EndOffset: base + 99, RecordCount: 100,
+			Bucket: "logs", Key: fmt.Sprintf("%s/%d/%d", a.topic, lease.Partition, base),
+		}
+		if err := a.store.AddSegment(ctx, segment, lease.Fence()); err != nil {
+			return err
+		}
+		if err := a.store.UpdateHighWatermark(ctx, a.topic, lease.Partition, base+100, lease.Fence()); err != nil {
+			return err
+		}
+	}
+	a.say("wrote a segment of offsets %d-%d and watermark %d on %d partitions", base, base+99, base+100, few)
+	return nil
+}
