@@ -1,0 +1,70 @@
+package dynamodb
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+func termOf(k metastore.LeaseKey, topicID string, slot item) rules.Term {
+	return rules.Term{Incarnation: incarnationOf(slot), PartitionLease: metastore.PartitionLease{
+		LeaseKey: k, TopicID: topicID, LeaderAgentID: slot.text("holder"), Epoch: slot.number("epoch"),
+		AcquiredAt: slot.instant("acquired"), ExpiresAt: slot.instant("expires"),
+	}}
+}
+
+// running reports whether a term is live provided that its holder is still registered.
+func running(t rules.Term, now time.Time) bool { return t.Live(t.Incarnation, now) }
+
+func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (metastore.PartitionLease, error) {
+	now := b.now()
+	h, slot, err := b.locate(ctx, k)
+	if err != nil && !errors.Is(err, rules.ErrNoPartition) {
+		return metastore.PartitionLease{}, err
+	}
+	term := termOf(k, h.id, slot)
+	if err != nil || !running(term, now) {
+		return metastore.PartitionLease{}, rules.ErrNoLease
+	}
+	holder, err := b.get(ctx, registrationKey(term.LeaderAgentID))
+	if err == nil && !term.Live(incarnationOf(holder), now) {
+		err = rules.ErrNoLease
+	}
+	return term.PartitionLease, err
+}
+
+func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
+	return b.writeSlot(ctx, lease.LeaseKey, lease.Fence(), repeatable, change{update: "REMOVE #incarnation"})
+}
+
+func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
+	now := b.now()
+	slots, err := b.slots(ctx, filter.Topic, filter.ConsumerGroup)
+	if err != nil {
+		return nil, err
+	}
+	terms := make([]rules.Term, len(slots))
+	var holders []key
+	for i, s := range slots {
+		terms[i] = termOf(s.lease, s.topicID, s.item)
+		if id := terms[i].LeaderAgentID; running(terms[i], now) && (filter.AgentID == "" || filter.AgentID == id) {
+			holders = append(holders, registrationKey(id))
+		}
+	}
+	registered, err := b.getAll(ctx, holders...)
+	if err != nil {
+		return nil, err
+	}
+	var leases []metastore.PartitionLease
+	for _, term := range terms {
+		if lease, ok := term.Listed(filter, incarnationOf(registered[registrationKey(term.LeaderAgentID)]), now); ok {
+			leases = append(leases, lease)
+		}
+	}
+	slices.SortFunc(leases, rules.CompareLeases)
+	return leases, nil
+}

@@ -1,0 +1,187 @@
+package dynamodb
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+const (
+	// sealed is the version of a ledger whose topic is being swept.
+	sealed = -1
+	// maxRecent keeps a slot within one write unit.
+	maxRecent = 12
+	// maxQueueing is how long a segment write waits for its turn before it goes ahead anyway.
+	maxQueueing = 2 * time.Second
+)
+
+// ledger is what a leadership slot knows of its partition's segments. Every change of the segments
+// is a transaction that raises its version.
+//
+// Reads can see one item of a transaction before another, so a query alone could miss a segment
+// that the version already counts. A segment therefore stays in recent until it has been seen
+// stored, and then raises floor. It follows that a new one above floor needs no query.
+type ledger struct {
+	head    head
+	key     metastore.LeaseKey
+	fence   metastore.Fence
+	version int64
+	floor   int64
+	recent  []extent
+}
+
+// extent is a segment's offsets.
+type extent struct{ base, end int64 }
+
+func (e extent) overlaps(other extent) bool { return e.base <= other.end && other.base <= e.end }
+
+func (l ledger) segmentKey(end int64) key { return segmentKey(l.head.id, l.key.Partition, end) }
+
+// withLedger runs step on a ledger that the fence may write, until it has not lost a race.
+func (b *backend) withLedger(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, step func(ledger) error) error {
+	done, err := b.turns.take(ctx, writer{k, fence})
+	if err != nil {
+		return err
+	}
+	defer done()
+	return retry.Network.Do(ctx, func() error {
+		l, err := b.readLedger(ctx, k, fence)
+		if err != nil {
+			return err
+		}
+		return step(l)
+	})
+}
+
+func (b *backend) readLedger(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence) (ledger, error) {
+	h, slot, err := b.locate(ctx, k)
+	if err == nil && slot == nil {
+		err = b.confirm(ctx, h)
+	}
+	if err != nil {
+		return ledger{}, err
+	}
+	l := ledger{head: h, key: k, fence: fence, version: slot.number("version"), floor: -1}
+	if l.version == sealed {
+		return ledger{}, rules.ErrNoPartition
+	}
+	if slot.has("floor") {
+		l.floor = slot.number("floor")
+	}
+	for pair := range strings.FieldsSeq(slot.text("recent")) {
+		base, end, _ := strings.Cut(pair, "-")
+		var e extent
+		e.base, _ = strconv.ParseInt(base, 10, 64) // save wrote both
+		e.end, _ = strconv.ParseInt(end, 10, 64)
+		l.recent = append(l.recent, e)
+	}
+	return l, rules.CheckFence(fence, h.id, slot.number("epoch"))
+}
+
+// stillValid is for a verdict that writes nothing. It checks that the topic and the fence outlived
+// the query that the verdict rests on.
+func (b *backend) stillValid(ctx context.Context, l ledger) error {
+	now, err := b.readLedger(ctx, l.key, l.fence)
+	if err == nil && now.head.id != l.head.id {
+		return errTopicChanged
+	}
+	return err
+}
+
+// shorten moves the older half of a full recent list under floor, as far as it is seen stored.
+func (b *backend) shorten(ctx context.Context, l *ledger) error {
+	if len(l.recent) < maxRecent {
+		return nil
+	}
+	var keys []key
+	for _, e := range l.recent[:len(l.recent)/2] {
+		keys = append(keys, l.segmentKey(e.end))
+	}
+	found, err := b.getAll(ctx, keys...)
+	l.recent = slices.DeleteFunc(l.recent, func(e extent) bool {
+		stored := found[l.segmentKey(e.end)]
+		if stored == nil || stored.number("base") != e.base {
+			return false
+		}
+		l.floor = max(l.floor, e.end)
+		return true
+	})
+	return err
+}
+
+// save returns the changes that store the ledger, if it and the fence are as they were read.
+func (l ledger) save() []change {
+	var recent []string
+	for _, e := range l.recent {
+		recent = append(recent, strconv.FormatInt(e.base, 10)+"-"+strconv.FormatInt(e.end, 10))
+	}
+	c := change{
+		key: slotKey(l.head.id, l.key), update: "SET #version = :version, #floor = :floor, #recent = :recent", condition: unchanged("version", l.version),
+		values: item{
+			"versionWas": number(l.version), "version": number(l.version + 1), "floor": number(l.floor),
+			"recent": text(strings.Join(recent, " ")), "fence": number(l.fence.Epoch),
+		},
+	}
+	if l.fence != metastore.Unfenced {
+		c.condition += " AND #epoch = :fence"
+	}
+	// A sweep seals the ledgers that it finds, so none may begin behind it.
+	if l.version == 0 {
+		return []change{c, l.head.stands()}
+	}
+	return []change{c}
+}
+
+// turns queues a handle's segment writes on one partition. Only one of those in flight could
+// succeed, and the others would be paid for all the same. A new term never waits for an old one.
+type turns struct {
+	mu     sync.Mutex
+	queues map[writer]*queue
+}
+
+type writer struct {
+	key   metastore.LeaseKey
+	fence metastore.Fence
+}
+
+type queue struct {
+	turn    chan struct{}
+	members int
+}
+
+func (t *turns) take(ctx context.Context, w writer) (done func(), err error) {
+	t.mu.Lock()
+	q := t.queues[w]
+	if q == nil {
+		if t.queues == nil {
+			t.queues = map[writer]*queue{}
+		}
+		q = &queue{turn: make(chan struct{}, 1)}
+		t.queues[w] = q
+	}
+	q.members++
+	t.mu.Unlock()
+	leave := func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if q.members--; q.members == 0 {
+			delete(t.queues, w)
+		}
+	}
+	select {
+	case q.turn <- struct{}{}:
+		return func() { <-q.turn; leave() }, nil
+	case <-time.After(maxQueueing): // the queue only saves work, so a stuck request must not hold it up
+		return leave, nil
+	case <-ctx.Done():
+		leave()
+		return nil, ctx.Err()
+	}
+}

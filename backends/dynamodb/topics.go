@@ -1,0 +1,185 @@
+package dynamodb
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+// sweepStep bounds the items that a sweep holds in memory.
+const sweepStep = 5000
+
+func topicOf(it item) metastore.Topic {
+	return metastore.Topic{
+		Name: it.key().sk, ID: it.text("id"), PartitionCount: int32(it.number("partitions")), BaseEpoch: it.number("baseEpoch"),
+		Retention: time.Duration(it.number("retention")), Config: it.pairs("config"), CreatedAt: it.instant("created"),
+	}
+}
+
+// putTopic writes a topic's head and record, if the head is still at that revision.
+func (b *backend) putTopic(ctx context.Context, t metastore.Topic, revision int64) error {
+	next := head{name: t.Name, revision: revision}.replace(item{"id": text(t.ID), "partitions": number(t.PartitionCount), "baseEpoch": number(t.BaseEpoch)})
+	record := next.put.with(item{"retention": number(t.Retention), "config": pairs(t.Config), "created": instant(t.CreatedAt)})
+	err := b.transact(ctx, repeatable, next, change{key: topicKey(t.Name), put: record})
+	if err == nil {
+		b.ids.set(t.Name, t.ID)
+	}
+	return err
+}
+
+func (b *backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore.Topic, error) {
+	t.CreatedAt = rules.OrNow(t.CreatedAt, b.now())
+	return t, retry.Network.Do(ctx, func() error {
+		h, err := b.head(ctx, t.Name)
+		if err != nil {
+			return err
+		}
+		if h.id != "" {
+			return rules.ErrTopicExists
+		}
+		return b.putTopic(ctx, t, h.revision)
+	})
+}
+
+func (b *backend) topicRecord(ctx context.Context, name string) (item, error) {
+	it, err := b.get(ctx, topicKey(name))
+	if err == nil && it == nil {
+		err = rules.ErrNoTopic
+	}
+	return it, err
+}
+
+func (b *backend) GetTopic(ctx context.Context, name string) (metastore.Topic, error) {
+	it, err := b.topicRecord(ctx, name)
+	return topicOf(it), err
+}
+
+func (b *backend) ListTopics(ctx context.Context) ([]metastore.Topic, error) {
+	items, err := b.query(ctx, under(topicsPK, ""), 0)
+	topics := make([]metastore.Topic, len(items))
+	for i, it := range items {
+		topics[i] = topicOf(it)
+	}
+	return topics, err
+}
+
+func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore.TopicUpdate) (t metastore.Topic, err error) {
+	err = retry.Network.Do(ctx, func() error {
+		it, err := b.topicRecord(ctx, name)
+		if err != nil {
+			return err
+		}
+		if t, err = rules.UpdateTopic(topicOf(it), update); err != nil {
+			return err
+		}
+		return b.putTopic(ctx, t, it.number("revision"))
+	})
+	return t, err
+}
+
+// DeleteTopic hides everything in one transaction, and then frees it, with whatever earlier
+// deletions of the name left.
+func (b *backend) DeleteTopic(ctx context.Context, name string) error {
+	var h head
+	err := retry.Network.Do(ctx, func() (err error) {
+		if h, err = b.head(ctx, name); err != nil || h.id == "" {
+			return err
+		}
+		return b.transact(ctx, repeatable, h.replace(nil), change{key: topicKey(name), remove: true}, change{key: trashKey(name, h.id), put: item{}})
+	})
+	if err != nil {
+		return err
+	}
+	b.ids.set(name, "")
+	trash, err := b.query(ctx, under(headKey(name).pk, trashPrefix), 0)
+	if err != nil {
+		return err
+	}
+	for _, it := range trash {
+		if err := b.sweep(ctx, strings.TrimPrefix(it.key().sk, trashPrefix)); err != nil {
+			return err
+		}
+	}
+	if err := b.removeAll(ctx, trash); err != nil || h.id != "" {
+		return err
+	}
+	return rules.ErrNoTopic
+}
+
+// sweep frees a deleted topic's items. A slot goes after its segments, since it is how a later
+// sweep would find them.
+func (b *backend) sweep(ctx context.Context, topicID string) error {
+	return b.drain(ctx, slotsPK(topicID), func(slot item) error {
+		if !slot.has("version") {
+			return nil
+		}
+		_, err := b.update(ctx, repeatable, change{key: slot.key(), update: "SET #version = :sealed", condition: ifPresent, values: item{"sealed": number(sealed)}})
+		if err != nil && !isUnmet(err) {
+			return err
+		}
+		return b.drain(ctx, segmentKey(topicID, leaseKeyOf("", slot).Partition, 0).pk, func(item) error { return nil })
+	})
+}
+
+// drain deletes all the items of a partition key, each after first has succeeded on it.
+func (b *backend) drain(ctx context.Context, pk string, first func(item) error) error {
+	for {
+		items, err := b.query(ctx, under(pk, ""), sweepStep)
+		if err != nil {
+			return err
+		}
+		if err := parallel(len(items), func(i int) error { return first(items[i]) }); err != nil {
+			return err
+		}
+		if err := b.removeAll(ctx, items); err != nil || len(items) < sweepStep {
+			return err
+		}
+	}
+}
+
+func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
+	p := metastore.Partition{Topic: topic, ID: partition}
+	err := retry.Network.Do(ctx, func() error {
+		h, slot, err := b.locate(ctx, metastore.LeaseKey{Topic: topic, Partition: partition})
+		if err == nil && slot == nil {
+			err = b.confirm(ctx, h)
+		}
+		p.HighWatermark = slot.number("watermark")
+		return err
+	})
+	return p, err
+}
+
+func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
+	var slots []item
+	h, err := b.view(ctx, topic, func(id string) (err error) {
+		slots, err = b.query(ctx, under(slotsPK(id), groupPrefix("")), 0)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if h.id == "" {
+		return nil, rules.ErrNoTopic
+	}
+	partitions := make([]metastore.Partition, h.partitions)
+	for id := range h.partitions {
+		partitions[id] = metastore.Partition{Topic: topic, ID: id}
+	}
+	for _, slot := range slots {
+		if id := leaseKeyOf(topic, slot).Partition; h.has(id) {
+			partitions[id].HighWatermark = slot.number("watermark")
+		}
+	}
+	return partitions, nil
+}
+
+func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
+	return b.writeSlot(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, repeatable, change{
+		update: "SET #watermark = :offset", condition: "(attribute_not_exists(#watermark) OR #watermark < :offset)", values: item{"offset": number(offset)},
+	})
+}
