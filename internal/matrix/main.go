@@ -16,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/metastore/metastore/internal/testenv"
 )
 
 const module = "github.com/metastore/metastore"
@@ -62,7 +64,7 @@ func child(ctx context.Context, env []string, command ...string) *exec.Cmd {
 }
 
 // packagesFor returns everything, or for some backends their own packages and those that test
-// across backends.
+// across backends. Choosing memory adds the packages that test no backend at all.
 func packagesFor(ctx context.Context, chosen []*row) ([]string, error) {
 	if len(chosen) == len(allRows()) {
 		return []string{"./..."}, nil
@@ -71,11 +73,13 @@ func packagesFor(ctx context.Context, chosen []*row) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("go list: %w", err)
 	}
+	withMemory := chosen[0].Name == testenv.Memory.Name
 	var packages []string
 	for line := range strings.Lines(string(out)) {
 		name, imports, _ := strings.Cut(line, " ")
-		own := slices.ContainsFunc(chosen, func(r *row) bool { return r.pkg() == name })
-		if own || !strings.HasPrefix(name, module+"/backends/") && strings.Contains(imports, module+"/internal/testenv") {
+		owns := func(r *row) bool { return r.pkg() == name }
+		general := withMemory || strings.Contains(imports, module+"/internal/testenv")
+		if slices.ContainsFunc(chosen, owns) || general && !slices.ContainsFunc(allRows(), owns) {
 			packages = append(packages, name)
 		}
 	}

@@ -18,17 +18,25 @@ type row struct {
 	// folder and suite locate its conformance test.
 	folder, suite string
 	start         func(context.Context) (*servers.Server, error)
+	behind        *row     // for the pooler, in place of start: the row whose server it stands in front of
+	env           []string // what else tests need for a server that was started
 
+	started *servers.Server
 	server  string // what it ran on
 	missing error  // why it had no server
 }
 
 func allRows() []*row {
 	const suite = "TestConformance"
+	postgres := &row{Backend: testenv.Postgres, folder: "postgres", suite: suite, start: servers.Postgres}
 	return []*row{
 		{Backend: testenv.Memory, folder: "memory", suite: suite},
 		{Backend: testenv.SQLite, folder: "sqlite", suite: suite},
-		{Backend: testenv.Postgres, folder: "postgres", suite: suite, start: servers.Postgres},
+		postgres,
+		{Backend: testenv.PgBouncer, folder: "postgres", suite: "TestConformanceBehindPgBouncer", behind: postgres},
+		{Backend: testenv.Cockroach, folder: "cockroach", suite: suite, start: servers.Cockroach},
+		{Backend: testenv.DynamoDB, folder: "dynamodb", suite: suite, start: servers.DynamoDB, env: servers.AWSEnv},
+		{Backend: testenv.Consul, folder: "consul", suite: suite, start: servers.Consul},
 	}
 }
 
@@ -54,33 +62,58 @@ func choose(list string) ([]*row, error) {
 	return slices.DeleteFunc(rows, func(r *row) bool { return len(wanted) > 0 && !slices.Contains(wanted, r.Name) }), nil
 }
 
+// dsn returns the DSN of the row's server, which it starts unless the user named one.
+func (r *row) dsn(ctx context.Context) (dsn string, err error) {
+	if named := os.Getenv(r.Variable()); named != "" {
+		r.server = "from " + r.Variable()
+		return named, nil
+	}
+	if r.started != nil {
+		return r.started.DSN, nil
+	}
+	if r.behind == nil {
+		r.started, err = r.start(ctx)
+	} else if dsn, err = r.behind.dsn(ctx); err == nil {
+		r.started, err = servers.PgBouncer(ctx, dsn)
+	}
+	if err != nil {
+		return "", err
+	}
+	r.server = r.started.Version
+	fmt.Fprintf(os.Stderr, "started %s %s on %s\n", r.Name, r.server, r.started.Address)
+	return r.started.DSN, nil
+}
+
+func (r *row) stop() {
+	if r.started != nil {
+		if err := r.started.Close(); err != nil {
+			fmt.Fprintf(os.Stderr, "stopping %s: %v\n", r.Name, err)
+		}
+	}
+	if r.behind != nil {
+		r.behind.stop()
+	}
+}
+
 // startServers returns the variables that point tests at the rows' servers, and a way to stop them.
 func startServers(ctx context.Context, rows []*row) (env []string, stop func()) {
-	var started []*servers.Server
 	var ours []*row
 	for _, r := range rows {
-		switch {
-		case !r.NeedsServer:
+		if !r.NeedsServer {
 			r.server = "in process"
-		case os.Getenv(r.Variable()) != "":
-			r.server = "from " + r.Variable()
-		default:
-			server, err := r.start(ctx)
-			if r.missing = err; err != nil {
-				fmt.Fprintf(os.Stderr, "\n!!!!!!!! %s WILL NOT BE TESTED: %v\n!!!!!!!! Install it, or name a server in %s.\n\n", r.Name, err, r.Variable())
-				continue
-			}
-			fmt.Fprintf(os.Stderr, "started %s %s on %s\n", r.Name, server.Version, server.Address)
-			r.server, started, ours = server.Version, append(started, server), append(ours, r)
-			env = append(env, r.Variable()+"="+server.DSN)
+			continue
+		}
+		dsn, err := r.dsn(ctx)
+		if r.missing = err; err != nil {
+			fmt.Fprintf(os.Stderr, "\n!!!!!!!! %s WILL NOT BE TESTED: %v\n!!!!!!!! Install it, or name a server in %s.\n\n", r.Name, err, r.Variable())
+		} else if r.started != nil {
+			ours, env = append(ours, r), append(append(env, r.env...), r.Variable()+"="+dsn)
 		}
 	}
 	env = append(env, testenv.SelectedVariable+"="+names(rows), testenv.SpawnVariable+"="+names(ours))
 	return env, sync.OnceFunc(func() {
-		for _, server := range started {
-			if err := server.Close(); err != nil {
-				fmt.Fprintln(os.Stderr, "stopping a server:", err)
-			}
+		for _, r := range rows {
+			r.stop()
 		}
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -19,6 +18,14 @@ func freshSchema(tb testing.TB, server string) string {
 	tb.Cleanup(func() { ExecSQL(tb, server, "DROP SCHEMA IF EXISTS "+schema+" CASCADE") })
 	u := parse(tb, server)
 	u.RawQuery = strings.Join(append(paramsWithout(u, "schema"), "schema="+schema), "&")
+	return u.String()
+}
+
+func freshDatabase(tb testing.TB, server string) string {
+	database := uniqueName()
+	tb.Cleanup(func() { ExecSQL(tb, server, "DROP DATABASE IF EXISTS "+database+" CASCADE") })
+	u := parse(tb, server)
+	u.Scheme, u.Path = "cockroachdb", "/"+database
 	return u.String()
 }
 
@@ -53,7 +60,7 @@ func Pool(tb testing.TB, dsn string) *pgxpool.Pool {
 // ExecSQL runs statements in the database of a DSN, outside the store's schema.
 func ExecSQL(tb testing.TB, dsn, statements string) {
 	tb.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := cleanupContext()
 	defer cancel()
 	driverDSN, _ := DriverDSN(tb, dsn)
 	conn, err := pgx.Connect(ctx, driverDSN)

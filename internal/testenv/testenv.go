@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/url"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,12 +39,16 @@ type Backend struct {
 
 // The rows of the matrix.
 var (
-	Memory   = Backend{"memory", false, func(testing.TB, string) string { return "memory://" + uniqueName() }}
-	SQLite   = Backend{"sqlite", false, func(tb testing.TB, _ string) string { return "sqlite:" + filepath.Join(tb.TempDir(), "meta.db") }}
-	Postgres = Backend{"postgres", true, freshSchema}
+	Memory    = Backend{"memory", false, func(testing.TB, string) string { return "memory://" + uniqueName() }}
+	SQLite    = Backend{"sqlite", false, func(tb testing.TB, _ string) string { return "sqlite:" + filepath.Join(tb.TempDir(), "meta.db") }}
+	Postgres  = Backend{"postgres", true, freshSchema}
+	PgBouncer = Backend{"pgbouncer", true, freshSchema}
+	Cockroach = Backend{"cockroach", true, freshDatabase}
+	DynamoDB  = Backend{"dynamodb", true, freshTable}
+	Consul    = Backend{"consul", true, freshPrefix}
 
 	// Durable are the backends that several processes can share.
-	Durable = []Backend{SQLite, Postgres}
+	Durable = []Backend{SQLite, Postgres, PgBouncer, Cockroach, DynamoDB, Consul}
 )
 
 // Variable returns the name of the variable that holds the DSN of the backend's server.
@@ -116,4 +122,9 @@ func parse(tb testing.TB, dsn string) *url.URL {
 	u, err := url.Parse(dsn)
 	require.True(tb, err == nil, "the test server's DSN is not a URL")
 	return u
+}
+
+// cleanupContext outlives the test's own, which ends before its clean-ups run.
+func cleanupContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), 2*time.Minute)
 }

@@ -1,0 +1,85 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// PgBouncer starts a pooler in transaction mode in front of the PostgreSQL that a DSN names.
+func PgBouncer(ctx context.Context, upstream string) (*Server, error) {
+	target, err := pgconn.ParseConfig(upstream)
+	if err != nil {
+		return nil, errors.New("the PostgreSQL server's DSN does not parse")
+	}
+	program, libraries, err := pgbouncerProgram(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, err := newServer("pgbouncer", true)
+	if err != nil {
+		return nil, err
+	}
+	s.DSN = postgresDSN(s.Address, "&default_query_exec_mode=exec")
+	s.command, s.env = []string{program, "pgbouncer.ini"}, []string{"LD_LIBRARY_PATH=" + libraries}
+	s.ready = func(ctx context.Context) error { return execSQL(ctx, s.DSN, "SELECT 1") }
+	quote := func(value string) string { return "'" + strings.ReplaceAll(value, "'", "''") + "'" }
+	upstreamLine := fmt.Sprintf("host=%s port=%d dbname=%s user=%s", quote(target.Host), target.Port, quote(target.Database), quote(target.User))
+	if target.Password != "" {
+		upstreamLine += " password=" + quote(target.Password)
+	}
+	// Round robin over a small pool, so that any state left on a connection shows.
+	config := fmt.Sprintf(`[databases]
+postgres = %s
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+server_round_robin = 1
+default_pool_size = 10
+max_client_conn = 1000
+`, upstreamLine, port(s.Address))
+	file := filepath.Join(s.dir, "pgbouncer.ini")
+	if err = os.WriteFile(file, []byte(config), 0o600); err == nil && s.owner != nil {
+		err = os.Chown(file, s.owner.uid, s.owner.gid)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s.boot(ctx, program, "--version")
+}
+
+// pgbouncerProgram finds PgBouncer, which conda-forge does not have. On Debian and Ubuntu it unpacks
+// the system's packages, which needs no root and starts no service.
+func pgbouncerProgram(ctx context.Context) (program, libraries string, err error) {
+	for _, name := range []string{"pgbouncer", "/usr/sbin/pgbouncer"} {
+		if program, err := exec.LookPath(name); err == nil {
+			return program, "", nil
+		}
+	}
+	dir, err := install(ctx, "pgbouncer", func(dir string) error {
+		if _, err := exec.LookPath("apt-get"); err != nil {
+			return errors.New("pgbouncer is not on PATH")
+		}
+		const script = `set -e; mkdir "$1"; cd "$1"; mkdir -p lists/partial
+apt="-qq -o Dir::State::Lists=$1/lists -o Dir::Cache=$1/lists -o APT::Sandbox::User=$(id -un)"
+apt-get $apt update
+apt-get $apt download pgbouncer $(apt-cache $apt depends pgbouncer | grep -Eo 'lib(event|c-?ares)[^ ]*')
+for deb in *.deb; do dpkg-deb -x "$deb" .; done
+rm -r lists *.deb`
+		if out, err := exec.CommandContext(ctx, "sh", "-c", script, "sh", dir).CombinedOutput(); err != nil {
+			return fmt.Errorf("%w\n%s", err, out)
+		}
+		return nil
+	})
+	folders, _ := filepath.Glob(filepath.Join(dir, "usr/lib/*-linux-*"))
+	return filepath.Join(dir, "usr/sbin/pgbouncer"), strings.Join(folders, ":"), err
+}

@@ -1,0 +1,33 @@
+package testenv
+
+import (
+	"cmp"
+	"path"
+	"strconv"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+)
+
+func freshPrefix(tb testing.TB, server string) string {
+	u := parse(tb, server)
+	require.True(tb, u.Scheme == "consul" && u.Host != "", "the test server's DSN looks like consul://host:port/prefix")
+	name := uniqueName()
+	u.Path = path.Join("/", u.Path, name)
+	tb.Cleanup(func() {
+		ctx, cancel := cleanupContext()
+		defer cancel()
+		cfg := api.DefaultNonPooledConfig()
+		cfg.Address, cfg.Datacenter, cfg.Token = u.Host, u.Query().Get("dc"), cmp.Or(u.Query().Get("token"), cfg.Token)
+		if secure, _ := strconv.ParseBool(u.Query().Get("tls")); secure {
+			cfg.Scheme = "https"
+		}
+		client, err := api.NewClient(cfg)
+		require.NoError(tb, err)
+		// The store's sessions end by their TTL.
+		_, err = client.KV().DeleteTree(u.Path[1:]+"/", new(api.WriteOptions).WithContext(ctx))
+		require.NoError(tb, err)
+	})
+	return u.String()
+}
