@@ -4,6 +4,7 @@ package all
 
 import (
 	// Each registers its schemes.
+	_ "github.com/metastore/metastore/backends/cockroach"
 	_ "github.com/metastore/metastore/backends/memory"
 	_ "github.com/metastore/metastore/backends/postgres"
 	_ "github.com/metastore/metastore/backends/sqlite"

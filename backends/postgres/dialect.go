@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -11,14 +12,14 @@ import (
 
 func dialect(schema string) pgstore.Dialect {
 	return pgstore.Dialect{
-		Names: []string{
-			"{schema}", pgx.Identifier{schema}.Sanitize() + ".",
+		Expand: strings.NewReplacer(
+			"{schema}", pgx.Identifier{schema}.Sanitize()+".",
 			"{read_time}", `floor(date_part('epoch', statement_timestamp()) * 1000)::int8`,
 			"{write_time}", `floor(date_part('epoch', clock_timestamp()) * 1000)::int8`,
 			// Not FOR SHARE, which a deposed owner's overlapping writes could hold for ever.
 			"{lock}", "FOR NO KEY UPDATE",
 			"{lock_exists}", "FOR KEY SHARE",
-		},
+		).Replace,
 		Retry: retryContention,
 		Step:  50_000,
 		// Few enough that the reply fits a socket's buffers, so a frozen client cannot stall the commit.

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/pgstore"
@@ -15,7 +14,7 @@ import (
 
 // migrate applies what is missing as one message, and so as one transaction that never waits for
 // the client. Of racing processes one succeeds, and the others find its tables and look again.
-func migrate(ctx context.Context, b *pgstore.Backend, pool *pgxpool.Pool, cfg Config) error {
+func migrate(ctx context.Context, b *pgstore.Backend, cfg Config) error {
 	schema := sqlstore.Schema{Dialect: "postgres", Args: []any{cfg.Schema}, ListColumns: `
 SELECT c.relname || '.' || a.attname FROM pg_catalog.pg_class c
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
@@ -31,16 +30,16 @@ WHERE n.nspname = $1 AND (a.attnum = 1 OR c.relname = 'metastore_migrations')`}
 		if len(pending) == 0 {
 			return nil
 		}
-		switch lastFailure = apply(ctx, b, pool, cfg.Schema, pending); pgstore.State(lastFailure) {
+		switch lastFailure = apply(ctx, b, cfg.Schema, pending); pgstore.State(lastFailure) {
 		case pgstore.DuplicateTable, pgstore.UniqueViolation, "42P06", "42710": // the last two: schema, type
 		default:
-			return pgstore.Translate(lastFailure)
+			return lastFailure
 		}
 	}
 	return fmt.Errorf("%w: schema %q: %w", metastore.ErrIncompatible, cfg.Schema, lastFailure)
 }
 
-func apply(ctx context.Context, b *pgstore.Backend, pool *pgxpool.Pool, schema string, pending []sqlstore.Migration) error {
+func apply(ctx context.Context, b *pgstore.Backend, schema string, pending []sqlstore.Migration) error {
 	exists, err := sqlstore.One(ctx, b.Query, sqlstore.Value[bool], nil, `SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1`, schema)
 	if err != nil {
 		return err
@@ -54,9 +53,5 @@ func apply(ctx context.Context, b *pgstore.Backend, pool *pgxpool.Pool, schema s
 	for _, migration := range pending {
 		script.WriteString(migration.SQL)
 	}
-	ctx, done := b.Bound(ctx)
-	defer done()
-	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		return conn.Conn().PgConn().Exec(ctx, script.String()).Close()
-	})
+	return b.Script(ctx, script.String())
 }

@@ -58,9 +58,9 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 	if err != nil {
 		return nil, err
 	}
-	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	pool, err := pgstore.NewPool(config)
 	if err != nil {
-		return nil, dsn.Invalid("is refused by pgx: " + err.Error())
+		return nil, err
 	}
 	return attach(ctx, pool, true, cfg, opts)
 }
@@ -72,7 +72,7 @@ func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, 
 		err = checkServer(ctx, b)
 	}
 	if err == nil {
-		err = migrate(ctx, b, pool, cfg)
+		err = migrate(ctx, b, cfg)
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"fmt"
+	"io/fs"
 	"net/url"
 	"strings"
 	"testing"
@@ -22,6 +23,11 @@ import (
 func TestConformance(t *testing.T) {
 	testenv.Postgres.Server(t)
 	conformance.Run(t, testenv.Postgres.NewDSN)
+}
+
+func TestConformanceBehindPgBouncer(t *testing.T) {
+	testenv.PgBouncer.Server(t)
+	conformance.Run(t, testenv.PgBouncer.NewDSN)
 }
 
 func value[T any](t *testing.T, pool *pgxpool.Pool, statement string, args ...any) (v T) {
@@ -97,4 +103,22 @@ func TestNewUsesTheServicesPoolAndAnySchemaName(t *testing.T) {
 
 	_, err = postgres.New(t.Context(), pool, postgres.Config{Schema: strings.Repeat("s", 64)})
 	assert.ErrorIs(t, err, metastore.ErrInvalid)
+}
+
+func TestTheDocumentedGrantsAreEnough(t *testing.T) {
+	testenv.Postgres.MaySpawn(t) // a role belongs to the whole server, so only on one of our own
+	dsn := testenv.Postgres.DSN(t)
+	testenv.Open(t, dsn)
+	_, role := testenv.DriverDSN(t, dsn)
+	testenv.ExecSQL(t, dsn, "CREATE ROLE "+role+" LOGIN PASSWORD 'pw'")
+	limited, err := url.Parse(dsn)
+	require.NoError(t, err)
+	limited.User = url.UserPassword(role, "pw")
+	_, err = metastore.Open(t.Context(), limited.String())
+	require.ErrorIs(t, err, fs.ErrPermission)
+
+	testenv.ExecSQL(t, dsn, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %[1]s; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA %[1]s TO %[1]s", role))
+	store := testenv.Open(t, limited.String())
+	testenv.Fill(t, store, "orders")
+	assert.NoError(t, store.DeleteTopic(t.Context(), "orders"))
 }

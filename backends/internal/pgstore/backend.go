@@ -10,7 +10,6 @@ package pgstore
 import (
 	"cmp"
 	"context"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,14 +25,14 @@ const requestTimeout = 30 * time.Second
 
 // Dialect is what differs between the two databases.
 type Dialect struct {
-	// Names fill the placeholders of all statements, as pairs:
+	// Expand fills a statement's placeholders:
 	//
 	//	{schema}       stands before a table's name
 	//	{read_time}    the clock in milliseconds, as a statement began
 	//	{write_time}   the clock in milliseconds, as late as it can be read
 	//	{lock}         ends a SELECT whose rows must not change before the write commits
 	//	{lock_exists}  ends a SELECT whose rows must not be deleted before the write commits
-	Names []string
+	Expand func(statement string) string
 	// Retry runs a statement again for as long as it loses to contention.
 	Retry func(ctx context.Context, statement func() error) error
 	// Step is how many rows a long deletion removes in one statement.
@@ -57,7 +56,6 @@ type Backend struct {
 	sqlstore.Reader
 	pool     *pgxpool.Pool
 	dialect  Dialect
-	names    *strings.Replacer
 	expanded sync.Map // statement text, to the same with its placeholders filled
 
 	// open ends at Close, and with it the statements under way, for which a pool would wait.
@@ -68,7 +66,7 @@ type Backend struct {
 
 // New returns a backend on a pool. It does not connect.
 func New(pool *pgxpool.Pool, ownsPool bool, dialect Dialect, opts metastore.Options) *Backend {
-	b := &Backend{pool: pool, ownsPool: ownsPool, dialect: dialect, names: strings.NewReplacer(dialect.Names...)}
+	b := &Backend{pool: pool, ownsPool: ownsPool, dialect: dialect}
 	b.open, b.shut = context.WithCancel(context.Background())
 	b.Query = b.run
 	if opts.Now != nil {
@@ -86,8 +84,8 @@ func (b *Backend) Close() error {
 	return nil
 }
 
-// Bound limits a request to the backend's life and to the time that a server may take.
-func (b *Backend) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
+// bound limits a request to the backend's life and to the time that a server may take.
+func (b *Backend) bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	stop := context.AfterFunc(b.open, cancel)
 	return ctx, func() { stop(); cancel() }
@@ -95,11 +93,11 @@ func (b *Backend) Bound(ctx context.Context) (context.Context, context.CancelFun
 
 // run is the one path of every statement.
 func (b *Backend) run(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-	return Translate(b.dialect.Retry(ctx, func() error { return b.runOnce(ctx, statement, args, read) }))
+	return translate(b.dialect.Retry(ctx, func() error { return b.runOnce(ctx, statement, args, read) }))
 }
 
 func (b *Backend) runOnce(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-	ctx, done := b.Bound(ctx)
+	ctx, done := b.bound(ctx)
 	defer done()
 	rows, err := b.pool.Query(ctx, b.expand(statement), args...)
 	if err != nil {
@@ -113,10 +111,21 @@ func (b *Backend) runOnce(ctx context.Context, statement string, args []any, rea
 func (b *Backend) expand(statement string) string {
 	text, ok := b.expanded.Load(statement)
 	if !ok {
-		text = b.names.Replace(statement)
+		text = b.dialect.Expand(statement)
 		b.expanded.Store(statement, text)
 	}
 	return text.(string)
+}
+
+// Script runs SQL as it stands, in one message.
+func (b *Backend) Script(ctx context.Context, script string) error {
+	return translate(b.dialect.Retry(ctx, func() error {
+		ctx, done := b.bound(ctx)
+		defer done()
+		return b.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+			return conn.Conn().PgConn().Exec(ctx, script).Close()
+		})
+	}))
 }
 
 // exec runs a statement and reports whether it returned a row.

@@ -58,6 +58,15 @@ func ParseDSN(source string, take func(*dsn.Params)) (*pgxpool.Config, error) {
 	return config, nil
 }
 
+// NewPool makes a pool that connects on first use.
+func NewPool(config *pgxpool.Config) (*pgxpool.Pool, error) {
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
+		return nil, dsn.Invalid("is refused by pgx: " + err.Error())
+	}
+	return pool, nil
+}
+
 var hostList = regexp.MustCompile(`^(?:(?:\[[^\]]*\]|[^:,\[\]]*)(?::[0-9]*)?(?:,|$))*$`)
 
 // checkCredentials refuses a DSN in which an unescaped character could turn part of a password

@@ -17,7 +17,7 @@ const (
 	DeadlockDetected     = "40P01"
 	UniqueViolation      = "23505"
 	DuplicateTable       = "42P07"
-	UnknownDatabase      = "3D000"
+	UnknownSetting       = "42704"
 )
 
 // State returns a server's SQLSTATE for an error, or "".
@@ -28,8 +28,8 @@ func State(err error) string {
 	return ""
 }
 
-// Translate turns a driver's error into the contract's. The contract's own pass through.
-func Translate(err error) error {
+// translate turns a driver's error into the contract's. The contract's own pass through.
+func translate(err error) error {
 	if err == nil || rules.IsVerdict(err) {
 		return err
 	}
@@ -41,7 +41,7 @@ func Translate(err error) error {
 	case state == "42501":
 		return rules.Denied(err)
 	// A server refuses a connection's unknown database, unknown parameter or bad value.
-	case connecting && (state == UnknownDatabase || state == "42704" || state == "42602" || state == "22023" || state == "55P02"),
+	case connecting && (state == "3D000" || state == UnknownSetting || state == "42602" || state == "22023" || state == "55P02"),
 		connecting && strings.Contains(err.Error(), "unsupported startup parameter"): // PgBouncer
 		return fmt.Errorf("%w: the server refuses the DSN: %w", metastore.ErrInvalid, err)
 	case state == "42P01", state == "42703": // no such table or column

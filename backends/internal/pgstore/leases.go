@@ -21,7 +21,8 @@ type LeaseStatements struct {
 	Renew string
 	// Read selects each key that has a partition, with sqlstore.LeaseColumns.
 	Read string
-	// Seed gives each key that has a partition a row with epoch 0, unless it has a row.
+	// Seed gives each key that has a partition a row with epoch 0, unless it has a row. It is empty
+	// where Grant needs no row.
 	Seed string
 	// Grant starts the next term on each key whose topic_id, epoch and lease_expires_at are still
 	// those in the arrays $8, $9 and $10, if the agent's incarnation is still $7. It returns what
@@ -116,7 +117,7 @@ func (b *Backend) grant(ctx context.Context, c *claim, caller rules.Incarnation,
 			unseeded = append(unseeded, last.LeaseKey)
 		}
 	}
-	if len(unseeded) > 0 { // so that a first grant, too, has a row to lock before it reads the clock
+	if len(unseeded) > 0 && b.dialect.Leases.Seed != "" { // so that a first grant, too, has a row to lock before it reads the clock
 		if _, err := b.exec(ctx, b.dialect.Leases.Seed, keyArrays(unseeded)...); err != nil {
 			return err
 		}

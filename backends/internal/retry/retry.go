@@ -28,21 +28,39 @@ var Network = Policy{First: 2 * time.Millisecond, Max: 250 * time.Millisecond, B
 
 // Do runs step until it returns anything but ErrAgain, ctx ends, or the budget is spent.
 func (p Policy) Do(ctx context.Context, step func() error) error {
-	start := time.Now()
-	for pause := p.First; ; pause = min(2*pause, p.Max) {
+	var next func(error) (time.Duration, error)
+	for {
 		err := step()
 		// A spent budget inside step is final too, though it wraps ErrAgain.
 		if !errors.Is(err, ErrAgain) || errors.Is(err, metastore.ErrUnavailable) {
 			return err
 		}
-		if time.Since(start) >= p.Budget {
-			return fmt.Errorf("%w: still busy after %v: %w", metastore.ErrUnavailable, p.Budget, err)
+		if next == nil {
+			next = p.Pacer()
+		}
+		pause, err := next(err)
+		if err != nil {
+			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(rand.N(pause)):
+		case <-time.After(pause):
 		}
+	}
+}
+
+// Pacer returns a function that gives the pause after each failure, or ErrUnavailable once the
+// budget is spent.
+func (p Policy) Pacer() func(failure error) (time.Duration, error) {
+	start, longest := time.Now(), p.First
+	return func(failure error) (time.Duration, error) {
+		if time.Since(start) >= p.Budget {
+			return 0, fmt.Errorf("%w: still busy after %v: %w", metastore.ErrUnavailable, p.Budget, failure)
+		}
+		pause := rand.N(longest)
+		longest = min(2*longest, p.Max)
+		return pause, nil
 	}
 }
 

@@ -44,7 +44,7 @@ func (r Reader) LeaseScanner() func(Rows) (Lease, error) {
 // Lease reads the state of a key, or ErrNotFound if it has no partition.
 func (r Reader) Lease(ctx context.Context, key metastore.LeaseKey) (Lease, error) {
 	return One(ctx, r.Query, r.LeaseScanner(), rules.ErrNoPartition, `
-SELECT t.name, CAST($2 AS TEXT), CAST($3 AS INT4), `+LeaseColumns+`
+SELECT t.name, CAST($2 AS TEXT), CAST($3 AS INT8), `+LeaseColumns+`
 FROM {schema}topics t
 LEFT JOIN {schema}partition_leases l ON l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3
 WHERE t.name = $1 AND NOT t.deleting AND t.partition_count > $3`, key.Topic, key.ConsumerGroup, key.Partition)

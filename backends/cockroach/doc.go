@@ -1,0 +1,18 @@
+// Package cockroach is the backend on CockroachDB, through pgx. Importing it registers
+//
+//	cockroachdb://user@host:26257/db?sslmode=disable
+//
+// and the same with cockroach://. The one parameter of its own is migrate (default true); pgx's
+// pass through.
+//
+// # Why it is correct
+//
+// The tables are those of the migrations package, in the DSN's database. Each write is one
+// statement that carries its conditions, run at SERIALIZABLE, so it needs no row locks: a write
+// whose fence was overtaken cannot commit. The server restarts most such statements itself, and
+// cockroach-go's retry loop repeats the rest. No transaction stays open between statements, so a
+// frozen client blocks nobody.
+//
+// DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps in
+// short steps. Whoever next deletes or creates that name finishes a sweep that was cut short.
+package cockroach

@@ -1,0 +1,97 @@
+package cockroach
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/dsn"
+	"github.com/metastore/metastore/backends/internal/pgstore"
+	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/sqlstore"
+)
+
+func init() {
+	metastore.Register("cockroachdb", open)
+	metastore.Register("cockroach", open)
+}
+
+// Config is what a DSN's parameters say, for New.
+type Config struct {
+	// NoMigrate is migrate=false: a missing database or table is ErrIncompatible, not created.
+	NoMigrate bool
+}
+
+// New opens a store in the database of a pool that the service already has. The pool's default
+// isolation must be SERIALIZABLE. Closing the store leaves the pool open.
+func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.Option) (*metastore.Store, error) {
+	if pool == nil {
+		return nil, fmt.Errorf("cockroach.New: %w: pool must not be nil", metastore.ErrInvalid)
+	}
+	backend, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
+	if err != nil {
+		return nil, fmt.Errorf("cockroach.New: %w", err)
+	}
+	return metastore.New(backend, opts...), nil
+}
+
+func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
+	var cfg Config
+	config, err := pgstore.ParseDSN(source, func(params *dsn.Params) { cfg.NoMigrate = !params.Bool("migrate", true) })
+	if err != nil {
+		return nil, err
+	}
+	// Current versions let a cluster or a role default to less.
+	if params := config.ConnConfig.RuntimeParams; params[isolation] == "" {
+		params[isolation] = "serializable"
+	}
+	pool, err := pgstore.NewPool(config)
+	if err != nil {
+		return nil, err
+	}
+	return attach(ctx, pool, true, cfg, opts)
+}
+
+const isolation = "default_transaction_isolation"
+
+func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
+	b := pgstore.New(pool, ownsPool, dialect, opts)
+	err := checkServer(ctx, b, pool.Config().ConnConfig.RuntimeParams)
+	if err == nil {
+		err = migrate(ctx, b, pool.Config().ConnConfig.Database, !cfg.NoMigrate)
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func checkServer(ctx context.Context, b *pgstore.Backend, params map[string]string) error {
+	if isCockroach, err := b.IsCockroach(ctx); err != nil || !isCockroach {
+		return cmp.Or(err, dsn.Invalid("names a server that is not CockroachDB; for PostgreSQL write postgres://"))
+	}
+	// The server drops a connection's unknown parameters with a line in its log, so ask it.
+	for _, name := range slices.Sorted(maps.Keys(params)) {
+		if name == "options" || name == "results_buffer_size" { // of the connection, not the session
+			continue
+		}
+		_, err := sqlstore.One(ctx, b.Query, sqlstore.Value[string], nil, `SELECT current_setting($1)`, strings.ToLower(name))
+		if pgstore.State(err) == pgstore.UnknownSetting {
+			return dsn.Invalid(fmt.Sprintf("has the parameter %q, which neither pgx nor the server knows", name))
+		} else if err != nil {
+			return err
+		}
+	}
+	level, err := sqlstore.One(ctx, b.Query, sqlstore.Value[string], nil, `SELECT current_setting($1)`, isolation)
+	if err == nil && !strings.EqualFold(level, "serializable") {
+		return fmt.Errorf("%w: %s must be serializable, not %q", metastore.ErrInvalid, isolation, level)
+	}
+	return err
+}
