@@ -6,10 +6,13 @@ MATRIX := go run ./internal/matrix
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
-.PHONY: test lint
+.PHONY: test test-compose lint
 
 test:
 	$(MATRIX) -race -count=1 -timeout=30m
+
+test-compose:
+	scripts/test-compose.sh
 
 lint: $(LINT)
 	go build ./...
