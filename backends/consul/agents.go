@@ -1,0 +1,153 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+type agentRecord struct {
+	ID               string            `json:"id"`
+	Address          string            `json:"address,omitempty"`
+	AvailabilityZone string            `json:"zone,omitempty"`
+	AgentGroup       string            `json:"group,omitempty"`
+	LastHeartbeat    time.Time         `json:"last_heartbeat"`
+	StartedAt        time.Time         `json:"started_at"`
+	Metadata         map[string]string `json:"metadata,omitempty"`
+}
+
+func (r agentRecord) info() metastore.AgentInfo { return metastore.AgentInfo(r) }
+
+func (b *backend) agentKeys(id string) []string {
+	return []string{b.key(agents, id), b.key(registrations, id)}
+}
+
+// incarnation returns that of an agent's registration, or 0 if the view has none.
+func (b *backend) incarnation(v view, id string) rules.Incarnation {
+	if pair := v[b.key(registrations, id)]; pair != nil {
+		return rules.Incarnation(pair.CreateIndex)
+	}
+	return 0
+}
+
+// unregister returns the operations that remove an agent, all but its address.
+func (b *backend) unregister(v view, id string) (ops []*api.KVTxnOp, session string) {
+	for _, key := range b.agentKeys(id) {
+		ops = append(ops, v.check(key), remove(key))
+	}
+	return ops, v.session(b.key(registrations, id))
+}
+
+func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) error {
+	return retry.Network.Do(ctx, func() error { return b.register(ctx, agent) })
+}
+
+func (b *backend) register(ctx context.Context, agent metastore.AgentInfo) error {
+	key, registration := b.key(agents, agent.ID), b.key(registrations, agent.ID)
+	now := b.now()
+	v, err := b.read(ctx, key, registration, b.key(addresses, agent.Address))
+	if err != nil {
+		return err
+	}
+	stored, err := decode[agentRecord](v, key)
+	if err != nil {
+		return err
+	}
+	// An address key changes only along with its holder's record, so this swap guards it too.
+	ops := []*api.KVTxnOp{v.swap(key, encode(agentRecord(rules.Heartbeat(agent, stored.info(), now))))}
+	if stored.Address != agent.Address && stored.Address != "" {
+		ops = append(ops, remove(b.key(addresses, stored.Address)))
+	}
+	var evicted string
+	if stored.Address != agent.Address && agent.Address != "" {
+		var claim []*api.KVTxnOp
+		if claim, evicted, err = b.claimAddress(ctx, v, agent, now); err != nil {
+			return err
+		}
+		ops = append(ops, claim...)
+	}
+	if session := v.session(registration); session == "" {
+		err = b.commitWithSession(ctx, v, agent.ID, ops...)
+	} else if err = b.renewSession(ctx, session); err == nil {
+		_, err = b.commit(ctx, ops...)
+	}
+	b.retire(ctx, evicted, err)
+	return err
+}
+
+// claimAddress returns the operations that give an agent its address, and the session of the stale
+// holder that they evict, if any.
+func (b *backend) claimAddress(ctx context.Context, v view, agent metastore.AgentInfo, now time.Time) (ops []*api.KVTxnOp, evicted string, err error) {
+	key := b.key(addresses, agent.Address)
+	claim := v.swap(key, encode(agent.ID))
+	id, err := decode[string](v, key)
+	if err != nil || id == "" {
+		return []*api.KVTxnOp{claim}, "", err
+	}
+	if v, err = b.read(ctx, b.agentKeys(id)...); err != nil {
+		return nil, "", err
+	}
+	holder, err := decode[agentRecord](v, b.key(agents, id))
+	switch {
+	case err != nil:
+		return nil, "", err
+	case holder.Address != agent.Address: // it has just let go, so the claim's own check decides
+		return []*api.KVTxnOp{claim}, "", nil
+	case rules.AgentLive(holder.info(), now):
+		return nil, "", rules.AddressTaken(agent.Address, id)
+	}
+	ops, evicted = b.unregister(v, id)
+	return append(ops, claim), evicted, b.skew.Check()
+}
+
+func (b *backend) GetAgent(ctx context.Context, id string) (metastore.AgentInfo, error) {
+	key := b.key(agents, id)
+	v, err := b.read(ctx, key)
+	if err != nil || v[key] == nil {
+		return metastore.AgentInfo{}, cmp.Or(err, rules.NoAgent(id))
+	}
+	r, err := decode[agentRecord](v, key)
+	return r.info(), err
+}
+
+func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([]metastore.AgentInfo, error) {
+	now := b.now()
+	v, err := b.read(ctx, b.all(agents))
+	if err != nil {
+		return nil, err
+	}
+	all, err := decodeAll(v, b.all(agents), agentRecord.info)
+	all = slices.DeleteFunc(all, func(a metastore.AgentInfo) bool { return !rules.AgentMatches(filter, a, now) })
+	slices.SortFunc(all, func(a, b metastore.AgentInfo) int { return cmp.Compare(a.ID, b.ID) })
+	return all, err
+}
+
+// DeregisterAgent writes no lease: without the registration none is live, and destroying the
+// session unlocks them all.
+func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
+	key := b.key(agents, id)
+	return retry.Network.Do(ctx, func() error {
+		v, err := b.read(ctx, b.agentKeys(id)...)
+		if err != nil || v[key] == nil {
+			return err
+		}
+		stored, err := decode[agentRecord](v, key)
+		if err != nil {
+			return err
+		}
+		ops, session := b.unregister(v, id)
+		if stored.Address != "" {
+			ops = append(ops, remove(b.key(addresses, stored.Address)))
+		}
+		_, err = b.commit(ctx, ops...)
+		b.retire(ctx, session, err)
+		return err
+	})
+}

@@ -1,0 +1,94 @@
+package consul
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+type offsetRecord struct {
+	ConsumerGroup string    `json:"group"`
+	Topic         string    `json:"topic"`
+	Partition     int32     `json:"partition"`
+	Offset        int64     `json:"offset"`
+	Metadata      string    `json:"metadata,omitempty"`
+	CommittedAt   time.Time `json:"committed_at"`
+}
+
+func (b *backend) CommitOffset(ctx context.Context, offset metastore.ConsumerOffset, fence metastore.Fence) error {
+	put := func(v view, now time.Time) ([]*api.KVTxnOp, error) {
+		checks, err := b.fenced(v, offset.Topic, offset.Partition, fence)
+		offset.CommittedAt = now
+		return append(checks, set(b.scopedKey(offsets, rules.OffsetKey(offset)), encode(offsetRecord(offset)))), err
+	}
+	return b.updateHinted(ctx, b.fenceKeys(offset.Topic, fence), put, put)
+}
+
+func (b *backend) ListConsumerOffsets(ctx context.Context, filter metastore.OffsetFilter) ([]metastore.ConsumerOffset, error) {
+	paths, err := b.offsetPaths(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	var all []metastore.ConsumerOffset
+	for some := range slices.Chunk(paths, maxReads) {
+		v, err := b.read(ctx, some...)
+		if err != nil {
+			return nil, err
+		}
+		found, err := decodeAll(v, b.all(offsets), func(r offsetRecord) metastore.ConsumerOffset { return metastore.ConsumerOffset(r) })
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, slices.DeleteFunc(found, func(o metastore.ConsumerOffset) bool { return !rules.OffsetMatches(filter, o) })...)
+	}
+	slices.SortFunc(all, rules.CompareOffsets)
+	return all, nil
+}
+
+// offsetPaths returns the narrowest keys or folders that hold all that a filter selects.
+func (b *backend) offsetPaths(ctx context.Context, f metastore.OffsetFilter) (paths []string, err error) {
+	names := []string{f.Topic}
+	switch {
+	case f.ConsumerGroup == "" && f.Topic == "":
+		return []string{b.all(offsets)}, nil
+	case f.ConsumerGroup == "":
+		return []string{b.dir(offsets, f.Topic)}, nil
+	case f.Topic == "":
+		names, err = b.topicNames(ctx)
+	}
+	for _, name := range names {
+		path := b.scopeDir(offsets, name, f.ConsumerGroup)
+		if f.Partition != nil {
+			path += partitionName(*f.Partition) + suffix
+		}
+		paths = append(paths, path)
+	}
+	return paths, err
+}
+
+func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
+	names, err := b.topicNames(ctx)
+	if err != nil {
+		return err
+	}
+	for some := range slices.Chunk(names, maxOps) {
+		var ops []*api.KVTxnOp
+		for _, name := range some {
+			ops = append(ops, removeTree(b.scopeDir(offsets, name, group)))
+		}
+		err := retry.Network.Do(ctx, func() error {
+			_, err := b.commit(ctx, ops...)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,175 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/rules"
+)
+
+type topicRecord struct {
+	Name           string            `json:"name"`
+	PartitionCount int32             `json:"partitions"`
+	Retention      time.Duration     `json:"retention_ns"`
+	Config         map[string]string `json:"config,omitempty"`
+	ID             string            `json:"id"`
+	CreatedAt      time.Time         `json:"created_at"`
+	BaseEpoch      int64             `json:"base_epoch"`
+}
+
+// shape spares the frequent calls a topic's Config. The zero shape is a missing topic.
+type shape struct {
+	Name           string `json:"name"`
+	ID             string `json:"id"`
+	PartitionCount int32  `json:"partitions"`
+	BaseEpoch      int64  `json:"base_epoch"`
+}
+
+func (b *backend) putTopic(v view, t metastore.Topic) []*api.KVTxnOp {
+	return []*api.KVTxnOp{
+		v.swap(b.key(topics, t.Name), encode(topicRecord(t))),
+		set(b.key(shapes, t.Name), encode(shape{t.Name, t.ID, t.PartitionCount, t.BaseEpoch})),
+	}
+}
+
+func (b *backend) topicIn(v view, name string) (metastore.Topic, error) {
+	key := b.key(topics, name)
+	if v[key] == nil {
+		return metastore.Topic{}, rules.ErrNoTopic
+	}
+	r, err := decode[topicRecord](v, key)
+	return metastore.Topic(r), err
+}
+
+// owner returns the shape of the topic of a partition that exists.
+func (b *backend) owner(v view, topic string, partition int32) (shape, error) {
+	s, err := decode[shape](v, b.key(shapes, topic))
+	if err == nil && partition >= s.PartitionCount {
+		err = rules.ErrNoPartition
+	}
+	return s, err
+}
+
+func (b *backend) CreateTopic(ctx context.Context, topic metastore.Topic) (metastore.Topic, error) {
+	key := b.key(topics, topic.Name)
+	err := b.update(ctx, []string{key, b.deletionsKey()}, func(v view, now time.Time) ([]*api.KVTxnOp, error) {
+		if v[key] == nil {
+			topic.CreatedAt = rules.OrNow(topic.CreatedAt, now)
+			return append(b.putTopic(v, topic), v.check(b.deletionsKey())), nil
+		}
+		stored, err := b.topicIn(v, topic.Name)
+		// The same ID means that something on the way delivered this call's write twice.
+		if err == nil && stored.ID != topic.ID {
+			err = rules.ErrTopicExists
+		}
+		return nil, err
+	})
+	return topic, err
+}
+
+func (b *backend) GetTopic(ctx context.Context, name string) (metastore.Topic, error) {
+	v, err := b.read(ctx, b.key(topics, name))
+	if err != nil {
+		return metastore.Topic{}, err
+	}
+	return b.topicIn(v, name)
+}
+
+func (b *backend) ListTopics(ctx context.Context) ([]metastore.Topic, error) {
+	v, err := b.read(ctx, b.all(topics))
+	if err != nil {
+		return nil, err
+	}
+	all, err := decodeAll(v, b.all(topics), func(r topicRecord) metastore.Topic { return metastore.Topic(r) })
+	slices.SortFunc(all, func(a, b metastore.Topic) int { return cmp.Compare(a.Name, b.Name) })
+	return all, err
+}
+
+func (b *backend) topicNames(ctx context.Context) ([]string, error) {
+	v, err := b.read(ctx, b.all(shapes))
+	if err != nil {
+		return nil, err
+	}
+	return decodeAll(v, b.all(shapes), func(s shape) string { return s.Name })
+}
+
+func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore.TopicUpdate) (updated metastore.Topic, err error) {
+	err = b.update(ctx, []string{b.key(topics, name)}, func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
+		stored, err := b.topicIn(v, name)
+		if err != nil {
+			return nil, err
+		}
+		updated, err = rules.UpdateTopic(stored, update)
+		return b.putTopic(v, updated), err
+	})
+	return updated, err
+}
+
+func (b *backend) DeleteTopic(ctx context.Context, name string) error {
+	key := b.key(shapes, name)
+	return b.update(ctx, []string{key}, func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
+		if v[key] == nil {
+			return nil, rules.ErrNoTopic
+		}
+		// The value must be new each time, or Consul leaves the key's index as it is.
+		ops := []*api.KVTxnOp{v.check(key), remove(key), remove(b.key(topics, name)), set(b.deletionsKey(), encode(int64(v[key].CreateIndex)))}
+		for _, f := range []folder{watermarks, segments, pages, offsets, leases} {
+			ops = append(ops, removeTree(b.dir(f, name)))
+		}
+		return ops, nil
+	})
+}
+
+func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
+	key := b.watermarkKey(topic, partition)
+	v, err := b.read(ctx, b.key(shapes, topic), key)
+	if err == nil {
+		_, err = b.owner(v, topic, partition)
+	}
+	if err != nil {
+		return metastore.Partition{}, err
+	}
+	watermark, err := decode[int64](v, key)
+	return metastore.Partition{Topic: topic, ID: partition, HighWatermark: watermark}, err
+}
+
+func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
+	key := b.key(shapes, topic)
+	v, err := b.read(ctx, key, b.dir(watermarks, topic))
+	if err != nil {
+		return nil, err
+	}
+	s, err := decode[shape](v, key)
+	if err != nil || s.PartitionCount <= 0 {
+		return nil, cmp.Or(err, rules.ErrNoTopic)
+	}
+	partitions := make([]metastore.Partition, s.PartitionCount)
+	for id := range s.PartitionCount {
+		watermark, err := decode[int64](v, b.watermarkKey(topic, id))
+		if err != nil {
+			return nil, err
+		}
+		partitions[id] = metastore.Partition{Topic: topic, ID: id, HighWatermark: watermark}
+	}
+	return partitions, nil
+}
+
+func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
+	key := b.watermarkKey(topic, partition)
+	raise := func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
+		checks, err := b.fenced(v, topic, partition, fence)
+		if err != nil {
+			return nil, err
+		}
+		if watermark, err := decode[int64](v, key); err != nil || watermark >= offset {
+			return nil, err
+		}
+		return append(checks, v.swap(key, encode(offset))), nil
+	}
+	return b.updateHinted(ctx, append(b.fenceKeys(topic, fence), key), raise, raise)
+}
