@@ -222,8 +222,8 @@ func (a acquisition) renew(ctx context.Context, w write) error {
 	return nil
 }
 
-// grant stores new terms, whose keys are in order. Its transactions run one after another, as they
-// would collide on the registration.
+// grant stores new terms, whose keys are in order. They share a transaction, as separate ones
+// would collide on the registration, and each pay for checking it.
 func (a acquisition) grant(ctx context.Context, grants []write, caller rules.Incarnation) error {
 	if len(grants) == 0 {
 		return nil

@@ -83,6 +83,10 @@ type target struct {
 }
 
 func parseDSN(source string) (target, error) {
+	// First, since what looks like a parameter's name could be a piece of the secret.
+	if strings.Contains(source, "@") {
+		return target{}, dsn.Invalid("must hold no credentials (it has an @); they come from the AWS SDK's usual chain")
+	}
 	place, params, err := dsn.Split(source)
 	if err != nil {
 		return target{}, err
@@ -92,9 +96,6 @@ func parseDSN(source string) (target, error) {
 		region: params.String("region", ""), endpoint: params.String("endpoint", ""),
 	}
 	switch {
-	// Before the parameters are judged, since the name of one could be a piece of the secret.
-	case strings.Contains(source, "@"):
-		return target{}, dsn.Invalid("must hold no credentials (it has an @); they come from the AWS SDK's usual chain")
 	case !tableName.MatchString(t.Table):
 		return target{}, dsn.Invalid("must name a table of " + tableRule + ", as in dynamodb://metastore; a server's address goes in endpoint=")
 	case !regionName.MatchString(t.region):

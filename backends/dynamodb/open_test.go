@@ -1,0 +1,208 @@
+package dynamodb_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	ddb "github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"github.com/aws/smithy-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/dynamodb"
+	"github.com/metastore/metastore/internal/testenv"
+)
+
+// serviceClient is a client as a service would have it, with the SDK's own retries.
+func (p *proxy) serviceClient(endpoint string) *ddb.Client {
+	return ddb.New(ddb.Options{
+		Region: p.region, BaseEndpoint: &endpoint, HTTPClient: p.client, RetryMaxAttempts: 5,
+		Credentials: credentials.NewStaticCredentialsProvider(os.Getenv("AWS_ACCESS_KEY_ID"), "dummy", ""),
+	})
+}
+
+func (p *proxy) items() int {
+	out, err := p.serviceClient(p.upstream).Scan(p.t.Context(), &ddb.ScanInput{TableName: &p.table, Select: types.SelectCount})
+	require.NoError(p.t, err)
+	return int(out.Count)
+}
+
+func openError(t *testing.T, dsn string) error {
+	store, err := metastore.Open(t.Context(), dsn)
+	if err == nil {
+		require.NoError(t, store.Close())
+	}
+	return err
+}
+
+func TestOpenWaitsForTheTable(t *testing.T) {
+	p := newProxy(t)
+	var described atomic.Int32
+	p.inject(func(c *call) reply {
+		if c.op == "CreateTable" {
+			c.forward()
+			return refusal("ResourceInUseException", "another process was first")
+		}
+		if c.op != "DescribeTable" {
+			assert.Greater(t, described.Load(), int32(4), "a table is not used before it is active")
+			return c.forward()
+		}
+		got := c.forward()
+		switch described.Add(1) {
+		case 2:
+			return refusal("ResourceNotFoundException", "not known here yet")
+		case 3, 4:
+			got.body = bytes.ReplaceAll(got.body, []byte("ACTIVE"), []byte("CREATING"))
+		}
+		return got
+	})
+	testenv.Fill(t, testenv.Open(t, p.dsn), "orders")
+}
+
+func TestOpenRecoversFromAnInterruptedOne(t *testing.T) {
+	p := newProxy(t)
+	existing := testenv.With(p.dsn, "migrate=false")
+	require.ErrorIs(t, openError(t, existing), metastore.ErrIncompatible)
+	_, calls := p.counts()
+	require.Equal(t, 1, calls, "migrate=false only looks")
+	p.inject(on("UpdateItem", func(*call) reply { return reply{} }))
+	require.ErrorIs(t, openError(t, p.dsn), metastore.ErrUnavailable)
+	p.inject(nil)
+	require.ErrorIs(t, openError(t, existing), metastore.ErrIncompatible)
+	require.NoError(t, openError(t, p.dsn))
+	require.NoError(t, openError(t, existing))
+}
+
+func TestOpenLeavesWhatIsNotItsOwn(t *testing.T) {
+	for name, c := range map[string]struct{ hash, pk, version, complaint string }{
+		"other keys":   {"pk", "x", "1", "keys"},
+		"other items":  {"metastore_pk", "x", "1", "items"},
+		"newer format": {"metastore_pk", "format", "2", "version 2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newProxy(t)
+			client := p.serviceClient(p.upstream)
+			_, err := client.CreateTable(t.Context(), &ddb.CreateTableInput{
+				TableName: &p.table, BillingMode: types.BillingModePayPerRequest,
+				KeySchema:            []types.KeySchemaElement{{AttributeName: &c.hash, KeyType: "HASH"}, {AttributeName: new("metastore_sk"), KeyType: "RANGE"}},
+				AttributeDefinitions: []types.AttributeDefinition{{AttributeName: &c.hash, AttributeType: "S"}, {AttributeName: new("metastore_sk"), AttributeType: "S"}},
+			})
+			require.NoError(t, err)
+			_, err = client.PutItem(t.Context(), &ddb.PutItemInput{TableName: &p.table, Item: map[string]types.AttributeValue{
+				c.hash: &types.AttributeValueMemberS{Value: c.pk}, "metastore_sk": &types.AttributeValueMemberS{Value: "-"}, "version": &types.AttributeValueMemberN{Value: c.version},
+			}})
+			require.NoError(t, err)
+			p.inject(func(c *call) reply {
+				assert.False(t, c.isWrite())
+				return c.forward()
+			})
+			err = openError(t, p.dsn)
+			require.ErrorIs(t, err, metastore.ErrIncompatible)
+			require.ErrorContains(t, err, c.complaint)
+		})
+	}
+}
+
+func TestDeadEndpointIsUnavailable(t *testing.T) {
+	p := newProxy(t)
+	dead := httptest.NewServer(http.NotFoundHandler())
+	dead.Close()
+	require.ErrorIs(t, openError(t, "dynamodb://table?region=r&endpoint="+dead.URL), metastore.ErrUnavailable)
+	_, err := dynamodb.New(t.Context(), p.serviceClient(strings.Replace(dead.URL, "//", "//user:hunter2@", 1)), dynamodb.Config{Table: p.table})
+	require.ErrorIs(t, err, metastore.ErrUnavailable)
+	require.NotContains(t, err.Error(), "hunter2")
+}
+
+func TestDenialIsFinalAndShowsNoSecret(t *testing.T) {
+	p := newProxy(t)
+	store := testenv.Open(t, p.dsn)
+	for code, message := range map[string]string{
+		"AccessDeniedException": "no", "UnrecognizedClientException": "no", "ExpiredTokenException": "no",
+		"InvalidSignatureException": "The Canonical String should have been x-amz-security-token:hunter2",
+	} {
+		p.inject(func(*call) reply { return refusal(code, message) })
+		_, err := store.ListTopics(t.Context())
+		require.ErrorIs(t, err, fs.ErrPermission)
+		require.ErrorAs(t, err, new(smithy.APIError))
+		require.ErrorContains(t, err, code)
+		require.NotContains(t, err.Error(), "hunter2")
+		_, calls := p.counts()
+		require.Equal(t, 1, calls)
+	}
+	client := ddb.New(p.serviceClient(p.url).Options(), func(o *ddb.Options) {
+		o.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return aws.Credentials{}, errors.New("none") })
+	})
+	_, err := dynamodb.New(t.Context(), client, dynamodb.Config{Table: p.table})
+	require.ErrorIs(t, err, fs.ErrPermission)
+}
+
+func TestCloseFreesConnections(t *testing.T) {
+	p := newProxy(t)
+	store := testenv.Open(t, p.dsn)
+	testenv.Fill(t, store, "orders")
+	require.NoError(t, store.Close())
+	require.Eventually(t, func() bool { open, _ := p.counts(); return open == 0 }, time.Minute, time.Millisecond)
+}
+
+func TestNewUsesTheServicesClientWithoutItsRetries(t *testing.T) {
+	p := newProxy(t)
+	client := p.serviceClient(p.url)
+	for _, cfg := range []dynamodb.Config{{}, {Table: p.table, MaxClockSkew: -1}} {
+		_, err := dynamodb.New(t.Context(), client, cfg)
+		require.ErrorIs(t, err, metastore.ErrInvalid)
+	}
+	_, err := dynamodb.New(t.Context(), nil, dynamodb.Config{Table: p.table})
+	require.ErrorIs(t, err, metastore.ErrInvalid)
+	store, err := dynamodb.New(t.Context(), client, dynamodb.Config{Table: p.table})
+	require.NoError(t, err)
+	testenv.Fill(t, store, "orders")
+	p.inject(func(*call) reply { return reply{} })
+	require.ErrorIs(t, store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "filler"}), metastore.ErrUnavailable)
+	_, calls := p.counts()
+	require.Equal(t, 1, calls)
+	require.NoError(t, store.Close())
+	require.Equal(t, 5, client.Options().Retryer.MaxAttempts())
+	require.Same(t, p.client, client.Options().HTTPClient)
+}
+
+func TestSkewStopsGrantsOnly(t *testing.T) {
+	p := newProxy(t)
+	ctx, opened := t.Context(), testenv.Open(t, p.dsn)
+	built, err := dynamodb.New(ctx, p.serviceClient(p.url), dynamodb.Config{Table: p.table})
+	require.NoError(t, err)
+	lease := testenv.Lease(t, opened, "orders", "a", time.Hour)
+	past := testenv.Open(t, p.dsn, metastore.WithClock(func() time.Time { return time.Now().Add(-time.Hour) }))
+	require.NoError(t, past.RegisterAgent(ctx, metastore.AgentInfo{ID: "stale", Address: "x"}))
+	keys := testenv.Keys("orders", "", 2)
+	for offset, store := range map[time.Duration]*metastore.Store{-3 * time.Minute: opened, 3 * time.Minute: built} {
+		p.inject(func(c *call) reply {
+			got := c.forward()
+			got.date = time.Now().Add(offset).UTC().Format(http.TimeFormat)
+			return got
+		})
+		_, err := store.AcquirePartitionLease(ctx, keys[1], "a", time.Hour)
+		require.ErrorContains(t, err, "clock skew")
+		got, err := store.AcquirePartitionLeases(ctx, keys, "a", time.Hour)
+		require.ErrorContains(t, err, "clock skew")
+		require.Len(t, got, 1, "the renewal goes through")
+		require.ErrorContains(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: "b", Address: "x"}), "clock skew")
+		require.NoError(t, store.UpdateHighWatermark(ctx, "orders", 0, 1, lease.Fence()))
+	}
+	for _, store := range []*metastore.Store{past, testenv.Open(t, testenv.With(p.dsn, "max_clock_skew=10m"))} {
+		_, err := store.AcquirePartitionLease(ctx, keys[1], "a", time.Minute)
+		require.NoError(t, err)
+	}
+}
