@@ -13,6 +13,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/cockroach"
+	_ "github.com/metastore/metastore/backends/postgres"
 	"github.com/metastore/metastore/conformance"
 	"github.com/metastore/metastore/internal/testenv"
 )
