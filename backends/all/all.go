@@ -5,6 +5,8 @@ package all
 import (
 	// Each registers its schemes.
 	_ "github.com/metastore/metastore/backends/cockroach"
+	_ "github.com/metastore/metastore/backends/consul"
+	_ "github.com/metastore/metastore/backends/dynamodb"
 	_ "github.com/metastore/metastore/backends/memory"
 	_ "github.com/metastore/metastore/backends/postgres"
 	_ "github.com/metastore/metastore/backends/sqlite"
