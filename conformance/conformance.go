@@ -21,11 +21,20 @@ import (
 	"github.com/metastore/metastore"
 )
 
-// Option changes how [Run] checks a backend.
+// Option changes how [Run] or [Check] checks a backend.
 type Option func(*config)
 
 type config struct {
-	timeout time.Duration
+	timeout  time.Duration
+	progress func(latest Result, done, total int)
+}
+
+func configure(opts []Option) config {
+	cfg := config{timeout: 3 * time.Minute, progress: func(Result, int, int) {}}
+	for _, opt := range opts {
+		opt(&cfg)
+	}
+	return cfg
 }
 
 // WithTimeout sets how long one case may take before its context ends. The default is 3 minutes.
@@ -38,10 +47,7 @@ func WithTimeout(d time.Duration) Option {
 // [metastore.WithClock], and every handle must see the same data.
 func Run(t *testing.T, newDSN func(t *testing.T) string, opts ...Option) {
 	t.Helper()
-	cfg := config{timeout: 3 * time.Minute}
-	for _, opt := range opts {
-		opt(&cfg)
-	}
+	cfg := configure(opts)
 	for _, s := range subjects {
 		t.Run(s.name, func(t *testing.T) {
 			for _, c := range s.cases {
@@ -79,6 +85,8 @@ var subjects = []subject{
 	{name: "Reopening", cases: reopeningCases, unopened: true},
 	{name: "UpdateTopic", cases: updateCases},
 	{name: "Batch", cases: batchCases},
+	{name: "Model", cases: modelCases},
+	{name: "Linearizability", cases: linearizabilityCases},
 }
 
 // run checks one case against the empty store that dsn names, and closes every handle it opened.

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/metastore/metastore/conformance"
+)
+
+func (a *app) conform() *cobra.Command {
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use:   "conform [DSN]",
+		Short: "Run the conformance suite on an empty store",
+		Long: `Run the conformance suite on a store, to certify a deployment. The store is created if it is
+missing, must be empty, and is left empty; nothing else may use it meanwhile. With no DSN a
+temporary SQLite file is used. The exit code is 1 if a case fails.`,
+		Example: `  metastore conform
+  metastore conform 'postgres://app@db:6432/app?schema=conform&default_query_exec_mode=exec'
+  metastore conform --json 'dynamodb://conform?region=eu-west-1'`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: a.action(func(ctx context.Context, args []string) (err error) {
+			if len(args) == 0 {
+				dir, mkdirErr := os.MkdirTemp("", "metastore-conform")
+				if mkdirErr != nil {
+					return mkdirErr
+				}
+				defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+				args = []string{"sqlite:" + filepath.Join(dir, "meta.db")}
+			}
+			results, err := conformance.Check(ctx, args[0], conformance.WithTimeout(timeout), conformance.WithProgress(a.conformProgress()))
+			if len(results) == 0 {
+				return err
+			}
+			report := summarise(results, err)
+			if err == nil && !report.Passed {
+				err = errors.New("the store does not keep the contract")
+			}
+			if a.json {
+				return errors.Join(printJSON(a.out, report), err)
+			}
+			return errors.Join(report.print(a.out), err)
+		}),
+	}
+	command.Flags().DurationVar(&timeout, "case-timeout", 3*time.Minute, "how long one case may take")
+	return command
+}
+
+// conformProgress rewrites one line on a terminal, and elsewhere adds a line for each subject.
+func (a *app) conformProgress() func(conformance.Result, int, int) {
+	subject := ""
+	return func(latest conformance.Result, done, total int) {
+		switch {
+		case isTerminal(a.errOut) && done == total:
+			fmt.Fprint(a.errOut, "\r\x1b[K")
+		case isTerminal(a.errOut):
+			fmt.Fprintf(a.errOut, "\r\x1b[K[%d/%d] %.60s", done, total, latest.Subject+"/"+latest.Case)
+		case latest.Subject != subject:
+			fmt.Fprintf(a.errOut, "[%d/%d] %s\n", done, total, latest.Subject)
+		}
+		subject = latest.Subject
+	}
+}
+
+type conformReport struct {
+	Passed bool `json:"passed"`
+	// Error says why the check stopped early.
+	Error    string          `json:"error,omitempty"`
+	Subjects []subjectReport `json:"subjects"`
+	Cases    []caseReport    `json:"cases"`
+}
+
+type subjectReport struct {
+	Subject string  `json:"subject"`
+	Passed  int     `json:"passed"`
+	Failed  int     `json:"failed"`
+	Skipped int     `json:"skipped"`
+	Seconds float64 `json:"seconds"`
+}
+
+type caseReport struct {
+	Subject string              `json:"subject"`
+	Case    string              `json:"case"`
+	Outcome conformance.Outcome `json:"outcome"`
+	Message string              `json:"message,omitempty"`
+}
+
+func (s *subjectReport) count(result conformance.Result) {
+	s.Seconds += result.Elapsed.Seconds()
+	switch result.Outcome {
+	case conformance.Passed:
+		s.Passed++
+	case conformance.Failed:
+		s.Failed++
+	case conformance.Skipped:
+		s.Skipped++
+	}
+}
+
+func summarise(results []conformance.Result, stopped error) conformReport {
+	report := conformReport{Passed: stopped == nil}
+	if stopped != nil {
+		report.Error = stopped.Error()
+	}
+	for i, result := range results {
+		if i == 0 || result.Subject != results[i-1].Subject {
+			report.Subjects = append(report.Subjects, subjectReport{Subject: result.Subject})
+		}
+		report.Subjects[len(report.Subjects)-1].count(result)
+		report.Cases = append(report.Cases, caseReport{result.Subject, result.Case, result.Outcome, strings.TrimSpace(result.Message)})
+		report.Passed = report.Passed && result.Outcome != conformance.Failed
+	}
+	return report
+}
+
+func (r conformReport) print(out io.Writer) error {
+	for _, c := range r.Cases {
+		if c.Outcome == conformance.Failed {
+			fmt.Fprintf(out, "FAILED %s/%s\n\t%s\n\n", c.Subject, c.Case, printable(c.Message))
+		}
+	}
+	rows, all := newTable("SUBJECT", "PASSED", "FAILED", "SKIPPED", "TIME"), subjectReport{Subject: "all"}
+	for _, s := range r.Subjects {
+		all.Passed, all.Failed, all.Skipped, all.Seconds = all.Passed+s.Passed, all.Failed+s.Failed, all.Skipped+s.Skipped, all.Seconds+s.Seconds
+	}
+	for _, s := range append(r.Subjects, all) {
+		rows.add(s.Subject, number(s.Passed), number(s.Failed), number(s.Skipped), fmt.Sprintf("%.1fs", s.Seconds))
+	}
+	return rows.print(out)
+}
