@@ -17,7 +17,7 @@ var batchCases = []testCase{
 	{"UnregisteredAgentIsNotFound", batchNeedsAgent},
 	{"NothingToGetIsNoError", batchOfNothing},
 	{"BatchesPastTransactionCapsWork", batchSizes},
-	{"RacingBatchesGrantEachKeyOnce", racingBatches},
+	{"RacingBatchesGrantEachKeyOnce", pressed(racingBatches)},
 }
 
 func (h *harness) acquireAll(keys []metastore.LeaseKey, agent string) []metastore.PartitionLease {
@@ -103,7 +103,7 @@ func racingBatches(h *harness) {
 	h.registerRacers()
 	for round := range int64(4) {
 		got := make([][]metastore.PartitionLease, agents)
-		h.ok(errors.Join(race(agents, func(i int) (err error) {
+		h.ok(errors.Join(h.race(agents, func(i int) (err error) {
 			keys := make([]metastore.LeaseKey, n)
 			for id := range keys {
 				keys[id] = leaderOf(int32(id))

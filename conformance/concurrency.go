@@ -13,22 +13,24 @@ import (
 )
 
 var concurrencyCases = []testCase{
-	{"OneOfManyAgentsWinsALease", oneAgentWins},
-	{"RacingAcquiresOfOneAgentShareATerm", oneAgentSharesATerm},
-	{"NoEpochIsGrantedTwiceUnderChurn", churnKeepsEpochs},
-	{"RenewalAndTakeoverNeverBothSucceed", renewalRacesTakeover},
-	{"RenewalNeverUndoesARelease", renewalRacesRelease},
-	{"LateReleaseNeverEndsTheNextTerm", releaseRacesTakeover},
-	{"NoFencedWriteLandsAfterTheNextGrant", writesRaceTakeover},
-	{"NoLeaseSurvivesARacingDeregistration", acquiresRaceDeregistration},
-	{"NoWriteSurvivesARacingDeleteTopic", writesRaceDeleteTopic},
-	{"OneCreateTopicWinsAndIsNeverSeenHalfMade", oneCreateWins},
-	{"HighestWatermarkWins", highestWatermarkWins},
-	{"OneOfOverlappingSegmentsWins", oneSegmentWins},
-	{"RacingDeletesCountEachSegmentOnce", deletesCountOnce},
-	{"ContentionIsNeverAConflict", contentionIsNoConflict},
-	{"OneAgentWinsAnAddress", oneAgentWinsAddress},
-	{"ListHoldsAllThatWasThereThroughout", listDuringChurn},
+	{"OneOfManyAgentsWinsALease", pressed(oneAgentWins)},
+	{"OneOfManyAgentsWinsAGroupsLease", pressed(oneConsumerWins)},
+	{"RacingAcquiresOfOneAgentShareATerm", pressed(oneAgentSharesATerm)},
+	{"NoEpochIsGrantedTwiceUnderChurn", pressed(churnKeepsEpochs)},
+	{"RenewalAndTakeoverNeverBothSucceed", pressed(renewalRacesTakeover)},
+	{"RenewalNeverUndoesARelease", pressed(renewalRacesRelease)},
+	{"LateReleaseNeverEndsTheNextTerm", pressed(releaseRacesTakeover)},
+	{"NoFencedWriteLandsAfterTheNextGrant", pressed(writesRaceTakeover)},
+	{"NoLeaseSurvivesARacingDeregistration", pressed(acquiresRaceDeregistration)},
+	{"NoWriteSurvivesARacingDeleteTopic", pressed(writesRaceDeleteTopic)},
+	{"OneCreateTopicWinsAndIsNeverSeenHalfMade", pressed(oneCreateWins)},
+	{"OneDeleteTopicWins", pressed(oneDeleteWins)},
+	{"HighestWatermarkWins", pressed(highestWatermarkWins)},
+	{"OneOfOverlappingSegmentsWins", pressed(oneSegmentWins)},
+	{"RacingDeletesCountEachSegmentOnce", pressed(deletesCountOnce)},
+	{"ContentionIsNeverAConflict", pressed(contentionIsNoConflict)},
+	{"OneAgentWinsAnAddress", pressed(oneAgentWinsAddress)},
+	{"ListHoldsAllThatWasThereThroughout", pressed(listDuringChurn)},
 }
 
 const (
@@ -54,14 +56,18 @@ func (h *harness) okOr(err error, rule string, refusals ...error) {
 	}
 }
 
-func oneAgentWins(h *harness) {
+func oneAgentWins(h *harness) { raceForLeases(h, "") }
+
+func oneConsumerWins(h *harness) { raceForLeases(h, billing) }
+
+func raceForLeases(h *harness, group string) {
 	topic := h.createTopic(orders, 3)
 	h.registerRacers()
 	// Each key is raced for when it is new, and after two of the endings.
 	for round := range 9 {
-		key := leaderOf(int32(round / 3))
+		key := metastore.LeaseKey{Topic: orders, Partition: int32(round / 3), ConsumerGroup: group}
 		leases := make([]metastore.PartitionLease, racers)
-		errs := race(racers, func(i int) (err error) {
+		errs := h.race(racers, func(i int) (err error) {
 			leases[i], err = h.via(i).AcquirePartitionLease(h.ctx, key, racer(i), ttl)
 			return err
 		})
@@ -79,7 +85,7 @@ func oneAgentSharesATerm(h *harness) {
 	h.setUp(1)
 	for round := range int64(rounds) {
 		leases := make([]metastore.PartitionLease, racers)
-		h.ok(errors.Join(race(racers, func(i int) (err error) {
+		h.ok(errors.Join(h.race(racers, func(i int) (err error) {
 			leases[i], err = h.via(i).AcquirePartitionLease(h.ctx, leader, alice, ttl+time.Duration(i)*time.Second)
 			return err
 		})...), "an agent never conflicts with itself")
@@ -95,7 +101,7 @@ func churnKeepsEpochs(h *harness) {
 	h.createTopic(orders, 1)
 	h.registerRacers()
 	granted := make([][]int64, racers)
-	h.ok(errors.Join(race(racers, func(i int) error {
+	h.ok(errors.Join(h.race(racers, func(i int) error {
 		for range 8 {
 			lease, err := h.via(i).AcquirePartitionLease(h.ctx, leader, racer(i), ttl)
 			if errors.Is(err, metastore.ErrConflict) {
@@ -125,7 +131,7 @@ func renewalRacesTakeover(h *harness) {
 	for range rounds {
 		h.acquire(leader, alice)
 		var leases [2]metastore.PartitionLease
-		won := h.winner(race(2, func(i int) (err error) {
+		won := h.winner(h.race(2, func(i int) (err error) {
 			leases[i], err = list(h.a, ahead)[i].AcquirePartitionLease(h.ctx, leader, list(alice, bob)[i], time.Hour)
 			return err
 		}), metastore.ErrConflict, "of a renewal and a takeover that race, exactly one succeeds")
@@ -140,7 +146,7 @@ func renewalRacesRelease(h *harness) {
 		lease := h.acquire(leader, alice)
 		h.advance(tick)
 		var again metastore.PartitionLease
-		h.ok(errors.Join(raceAll(
+		h.ok(errors.Join(h.raceAll(
 			func() (err error) { again, err = h.a.AcquirePartitionLease(h.ctx, leader, alice, ttl); return err },
 			func() error { return h.b.ReleasePartitionLease(h.ctx, lease) },
 		)...), "a renewal and a release of one term both succeed, in either order")
@@ -158,7 +164,7 @@ func releaseRacesTakeover(h *harness) {
 	for round := range rounds {
 		h.advance(ttl)
 		old := lease
-		errs := raceAll(
+		errs := h.raceAll(
 			func() (err error) {
 				lease, err = h.a.AcquirePartitionLease(h.ctx, leader, list(bob, alice)[round%2], ttl)
 				return err
@@ -211,7 +217,7 @@ func writesRaceTakeover(h *harness) {
 		for range rounds {
 			h.advance(ttl)
 			old := lease.Fence()
-			errs := raceAll(
+			errs := h.raceAll(
 				func() error {
 					for range burst {
 						if err := kind.write(acknowledged+1).do(h, h.a, kind.key, old); err != nil {
@@ -255,7 +261,7 @@ func acquiresRaceDeregistration(h *harness) {
 	h.setUp(racers)
 	for range rounds {
 		h.acquire(leaderOf(1), alice) // so that one of the racers renews
-		errs := race(racers, func(i int) error {
+		errs := h.race(racers, func(i int) error {
 			switch i {
 			case racers / 2:
 				return h.b.DeregisterAgent(h.ctx, alice)
@@ -280,7 +286,7 @@ func writesRaceDeleteTopic(h *harness) {
 			calls = append(calls, func() error { return w.do(h, h.a, w.guard(leader), metastore.Unfenced) })
 		}
 		at := round % len(calls)
-		errs := raceAll(slices.Insert(calls, at, func() error { return h.b.DeleteTopic(h.ctx, orders) })...)
+		errs := h.raceAll(slices.Insert(calls, at, func() error { return h.b.DeleteTopic(h.ctx, orders) })...)
 		h.ok(errs[at], "a topic is deleted while it is written to")
 		for _, err := range errs {
 			h.okOr(err, "a write that races DeleteTopic succeeds or is ErrNotFound", metastore.ErrNotFound)

@@ -20,7 +20,7 @@ func oneCreateWins(h *harness) {
 		name := strconv.Itoa(round)
 		topics := make([]metastore.Topic, creators)
 		var seen []metastore.Partition
-		errs := race(creators+1, func(i int) (err error) {
+		errs := h.race(creators+1, func(i int) (err error) {
 			if i < creators {
 				topics[i], err = h.via(i).CreateTopic(h.ctx, metastore.Topic{Name: name, PartitionCount: int32(130 + i)})
 				return err
@@ -43,12 +43,20 @@ func oneCreateWins(h *harness) {
 	}
 }
 
+func oneDeleteWins(h *harness) {
+	for range rounds / 2 {
+		h.createTopic(orders, 1)
+		h.winner(h.race(3, func(i int) error { return h.via(i).DeleteTopic(h.ctx, orders) }),
+			metastore.ErrNotFound, "of racing deletes of one topic, exactly one succeeds")
+	}
+}
+
 func highestWatermarkWins(h *harness) {
 	h.setUp(1)
 	fences := list(metastore.Unfenced, h.acquire(leader, alice).Fence())
 	for round, writers := range list(32, racers, racers, racers, racers, racers) {
 		top := int64(round+1) * 100
-		h.ok(errors.Join(race(writers, func(i int) error {
+		h.ok(errors.Join(h.race(writers, func(i int) error {
 			return h.via(i).UpdateHighWatermark(h.ctx, orders, 0, top-int64((i+round)%writers), fences[round%2])
 		})...), "contention on one watermark is the backend's to retry")
 		equal(h, top, h.watermark(leader), "of racing watermarks, the highest stays")
@@ -62,7 +70,7 @@ func oneSegmentWins(h *harness) {
 	for round := range int64(rounds) {
 		// They share neither end, so that a unique key on one does not settle the race.
 		rival := func(i int) metastore.SegmentInfo { return segment(round*100+int64(i), round*100+50+int64(i)) }
-		won := h.winner(race(racers, func(i int) error { return h.via(i).AddSegment(h.ctx, rival(i), fences[round%2]) }),
+		won := h.winner(h.race(racers, func(i int) error { return h.via(i).AddSegment(h.ctx, rival(i), fences[round%2]) }),
 			metastore.ErrConflict, "of racing segments that overlap, exactly one is added")
 		want = append(want, rival(won))
 	}
@@ -74,7 +82,7 @@ func deletesCountOnce(h *harness) {
 	for range 3 {
 		all := addSpread(h)
 		var total atomic.Int64
-		h.ok(errors.Join(race(4, func(i int) error {
+		h.ok(errors.Join(h.race(4, func(i int) error {
 			n, err := h.via(i).DeleteSegmentsBefore(h.ctx, orders, 0, math.MaxInt64, metastore.Unfenced)
 			total.Add(int64(n))
 			return err
@@ -94,7 +102,7 @@ func contentionIsNoConflict(h *harness) {
 			segments = append(segments, segment(round*racers+i, round*racers+i))
 		}
 		added := segments[round*racers:]
-		h.ok(errors.Join(race(racers*5, func(n int) error {
+		h.ok(errors.Join(h.race(racers*5, func(n int) error {
 			i, s := n/5, h.via(n)
 			switch n % 5 {
 			case 0:
@@ -119,7 +127,7 @@ func contentionIsNoConflict(h *harness) {
 
 	// A backend that keeps a topic or a group in one record can lose one of these.
 	offsets, partitions := make([]metastore.ConsumerOffset, racers), newPartitions(orders, racers)
-	h.ok(errors.Join(race(racers, func(i int) error {
+	h.ok(errors.Join(h.race(racers, func(i int) error {
 		id := int32(i)
 		offsets[i], partitions[i].HighWatermark = h.offsetAt(metastore.LeaseKey{Topic: orders, Partition: id, ConsumerGroup: "new"}, 1), 7
 		return errors.Join(h.via(i).CommitOffset(h.ctx, offsets[i], metastore.Unfenced), h.via(i).UpdateHighWatermark(h.ctx, orders, id, 7, metastore.Unfenced))
@@ -133,7 +141,7 @@ func oneAgentWinsAddress(h *harness) {
 		// An address is raced for when it is new, and again when its holder, who races too, is stale.
 		place := "node-" + strconv.Itoa(round/2)
 		id := func(i int) string { return place + "/" + racer(i) }
-		won := h.winner(race(racers, func(i int) error { return h.via(i).RegisterAgent(h.ctx, agentAt(id(i), place)) }),
+		won := h.winner(h.race(racers, func(i int) error { return h.via(i).RegisterAgent(h.ctx, agentAt(id(i), place)) }),
 			metastore.ErrConflict, "of agents racing for an address, exactly one gets it")
 		holders := where(h.agents(everyAgent), func(a metastore.AgentInfo) bool { return a.Address == place })
 		require.Len(h, holders, 1, "an address belongs to one agent")
@@ -164,7 +172,7 @@ func listDuringChurn(h *harness) {
 		}
 		return err
 	}
-	h.ok(errors.Join(raceAll(
+	h.ok(errors.Join(h.raceAll(
 		repeat(func(i int64) error { return errOf(h.a.DeleteSegmentsBefore(h.ctx, orders, 0, i, metastore.Unfenced)) }),
 		repeat(func(int64) error {
 			got, err := h.b.ListSegments(h.ctx, orders, 0, 0, 0)

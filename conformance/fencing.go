@@ -20,6 +20,9 @@ var fencingCases = []testCase{
 	{"UnfencedWriteIgnoresTheLease", unfencedIgnoresLease},
 	{"MissingPartitionIsNotFoundWhateverTheFence", notFoundBeforeFenced},
 	{"FenceOfAnotherKeyIsInvalid", wrongFenceIsInvalid},
+	{"EveryEarlierTermOfALongSuccessionIsRefused", longSuccession},
+	{"EveryPartitionIsFenced", fencingHoldsEverywhere},
+	{"FencesHoldOnTheStoresOwnClock", fencingOnRealClock},
 }
 
 // write is a fenced call, aimed at a partition as fill leaves it.

@@ -36,6 +36,9 @@ type harness struct {
 	a, b    *metastore.Store
 	handles []*metastore.Store
 	elapsed atomic.Int64
+	// staller is the handle of race's bystander, if any, and stalling says that it has begun.
+	staller  *metastore.Store
+	stalling *atomic.Bool
 }
 
 // now is the injected clock. It yields because backends tend to read the clock between a check and
@@ -102,11 +105,6 @@ func race(n int, call func(i int) error) []error {
 	}
 	done.Wait()
 	return errs
-}
-
-// raceAll is race for calls that differ.
-func raceAll(calls ...func() error) []error {
-	return race(len(calls), func(i int) error { return calls[i]() })
 }
 
 // bulk makes n calls, a few at a time, that must all succeed. The calls must not assert.

@@ -8,18 +8,24 @@ import (
 	"github.com/metastore/metastore"
 )
 
-// These cases outgrow servers' usual caps: 1 MB or 1,000 items in a page, and 25, 64, 100 or 128
+// These cases outgrow servers' usual caps: 1 MB or 1,024 items in a page, and 25, 64, 100 or 128
 // keys in a transaction. Their data is costly, so each builds it once and checks all it can.
 var pagingCases = []testCase{
 	{"ThreeMegabytesOfSegmentsAreListedAndDeleted", manySegments},
 	{"OverAThousandOffsetsAreListedAndDeleted", manyOffsets},
 	{"OverAThousandLeasesAreGrantedListedAndEnded", manyLeases},
-	{"MegabytesOfTopicsAreListed", manyTopics},
-	{"MegabytesOfAgentsAreListed", manyAgents},
+	{"MegabytesOfTopicsAreListed", manyTopics(heavyItems, heavyMap)},
+	{"MegabytesOfAgentsAreListed", manyAgents(heavyItems, heavyMap)},
+	{"OverAThousandTopicsAreListed", manyTopics(pastPage, nil)},
+	{"OverAThousandAgentsAreListed", manyAgents(pastPage, nil)},
+	{"ManyWatermarksAreListedAndDeleted", manyWatermarks},
 }
 
 // pastCaps are one more than each of the usual caps on a transaction.
 var pastCaps = []int{26, 65, 101, 129}
+
+// pastPage is one more than the largest of the usual caps on a page.
+const pastPage = 1025
 
 // heavyItems of heavyMap's size fill more than a page, by count or by bytes.
 const heavyItems = 130
@@ -28,7 +34,7 @@ var heavyMap = map[string]string{"padding": strings.Repeat("x", 10<<10)}
 
 func manySegments(h *harness) {
 	h.setUp(1)
-	all := make([]metastore.SegmentInfo, 2000)
+	all := make([]metastore.SegmentInfo, 321+2*pastPage) // pastCaps, one large delete, and the cascade
 	padding := strings.Repeat("x", 1024)
 	for i := range all {
 		all[i] = segment(int64(i)*10, int64(i)*10+9)
@@ -39,10 +45,10 @@ func manySegments(h *harness) {
 	})
 	equalList(h, all, h.segments(leader), "a list holds every segment once, in order, however many pages it takes")
 	equalList(h, all[500:1601], h.segmentsFrom(leader, 5005, 1101), "from and limit hold across pages")
-	equalList(h, all[1999:], h.segmentsFrom(leader, 19_999, 1), "a segment beyond the first page is found")
+	equalList(h, all[1999:2000], h.segmentsFrom(leader, 19_999, 1), "a segment beyond the first page is found")
 	h.is(h.a.AddSegment(h.ctx, segment(19_985, 19_986), metastore.Unfenced), metastore.ErrConflict, "an overlap beyond the first page is found")
 	fence := h.acquire(leader, alice).Fence()
-	for _, n := range slices.Concat(pastCaps, list(1100)) {
+	for _, n := range slices.Concat(pastCaps, list(pastPage)) {
 		deleted, err := h.a.DeleteSegmentsBefore(h.ctx, orders, 0, all[n].BaseOffset, fence)
 		h.ok(err, fmt.Sprintf("%d segments are deleted in one call", n))
 		equal(h, n, deleted, "DeleteSegmentsBefore counts all its steps")
@@ -50,17 +56,19 @@ func manySegments(h *harness) {
 	}
 	equalList(h, all, h.segments(leader), "a large delete takes all that it counted")
 	h.deleteTopic(orders)
-	h.pristine(h.createTopic(orders, 1), "deleting a topic takes hundreds of segments")
+	h.pristine(h.createTopic(orders, 1), "deleting a topic takes all its segments, however many")
 }
 
 func manyOffsets(h *harness) {
-	const large, small = 1001, 129
+	const large = pastPage
 	h.createTopic(orders, large)
-	all := make([]metastore.ConsumerOffset, large+small)
+	all := make([]metastore.ConsumerOffset, 2*large)
 	for i := range all {
 		key := metastore.LeaseKey{Topic: orders, Partition: int32(i % large), ConsumerGroup: list(billing, "shipping")[i/large]}
 		all[i] = h.offsetAt(key, int64(i))
-		all[i].Metadata = strings.Repeat("x", 1100)
+		if i < large {
+			all[i].Metadata = strings.Repeat("x", 1100)
+		}
 	}
 	h.bulk(len(all), "commits on different keys all succeed", func(i int) error {
 		return h.a.CommitOffset(h.ctx, all[i], metastore.Unfenced)
@@ -69,7 +77,7 @@ func manyOffsets(h *harness) {
 	equalList(h, all, h.offsets(metastore.OffsetFilter{}), rule)
 	equalList(h, all, h.offsets(metastore.OffsetFilter{Topic: orders}), rule)
 	equalList(h, all[:large], h.offsets(metastore.OffsetFilter{ConsumerGroup: billing}), rule)
-	equalList(h, all[large-1:large], h.offsets(metastore.OffsetFilter{Partition: new(int32(large - 1))}), rule)
+	equalList(h, list(all[large-1], all[2*large-1]), h.offsets(metastore.OffsetFilter{Partition: new(int32(large - 1))}), rule)
 	h.ok(h.a.DeleteConsumerGroup(h.ctx, billing), "a group of any size is deleted")
 	equalList(h, all[large:], h.offsets(metastore.OffsetFilter{}), "deleting a group takes all its offsets, however many")
 	h.deleteTopic(orders)
@@ -101,10 +109,31 @@ func manyLeases(h *harness) {
 	equalList(h, nil, h.leases(everyLease), "deleting a topic takes all its leases, however many")
 }
 
-func manyTopics(h *harness) {
-	all := make([]metastore.Topic, heavyItems)
+func manyWatermarks(h *harness) {
+	n := slices.Max(pastCaps)
+	if h.inProcess() {
+		n = pastPage
+	}
+	h.createTopic(orders, int32(n))
+	all := newPartitions(orders, int32(n))
+	h.bulk(n, "watermarks of different partitions are all raised", func(i int) error {
+		all[i].HighWatermark = int64(i + 1)
+		return h.a.UpdateHighWatermark(h.ctx, orders, all[i].ID, all[i].HighWatermark, metastore.Unfenced)
+	})
+	equalList(h, all, h.partitions(orders), "a list holds every watermark, however many pages it takes")
+	h.deleteTopic(orders)
+	h.createTopic(orders, int32(n))
+	equalList(h, newPartitions(orders, int32(n)), h.partitions(orders), "deleting a topic takes all its watermarks, however many")
+}
+
+func manyTopics(n int, config map[string]string) func(*harness) {
+	return func(h *harness) { listsTopics(h, n, config) }
+}
+
+func listsTopics(h *harness, n int, config map[string]string) {
+	all := make([]metastore.Topic, n)
 	h.bulk(len(all), "topics of different names are all created", func(i int) (err error) {
-		all[i], err = h.a.CreateTopic(h.ctx, metastore.Topic{Name: fmt.Sprintf("t%04d", i), PartitionCount: 1, Config: heavyMap})
+		all[i], err = h.a.CreateTopic(h.ctx, metastore.Topic{Name: fmt.Sprintf("t%04d", i), PartitionCount: 1, Config: config})
 		return err
 	})
 	equalList(h, all, h.topics(), "a list holds every topic once, in order, however many pages it takes")
@@ -114,13 +143,19 @@ func manyTopics(h *harness) {
 	equalList(h, list(h.offsetAt(consuming.LeaseKey, 5)), h.offsets(metastore.OffsetFilter{}), "the offsets of a topic beyond the first page are listed")
 	h.ok(h.a.DeleteConsumerGroup(h.ctx, billing), "a group can be deleted")
 	equalList(h, nil, h.offsets(metastore.OffsetFilter{}), "deleting a group reaches a topic beyond the first page")
+	h.deregister(alice)
+	h.notLive(leading.LeaseKey, "deregistering reaches a topic beyond the first page")
 }
 
-func manyAgents(h *harness) {
-	all := make([]metastore.AgentInfo, heavyItems)
+func manyAgents(n int, metadata map[string]string) func(*harness) {
+	return func(h *harness) { listsAgents(h, n, metadata) }
+}
+
+func listsAgents(h *harness, n int, metadata map[string]string) {
+	all := make([]metastore.AgentInfo, n)
 	for i := range all {
 		id := fmt.Sprintf("a%04d", i)
-		all[i] = h.registered(metastore.AgentInfo{ID: id, Address: id, AgentGroup: id, Metadata: heavyMap})
+		all[i] = h.registered(metastore.AgentInfo{ID: id, Address: id, AgentGroup: id, Metadata: metadata})
 	}
 	h.bulk(len(all), "agents with different addresses are all registered", func(i int) error { return h.a.RegisterAgent(h.ctx, all[i]) })
 	equalList(h, all, h.agents(metastore.AgentFilter{}), "a list holds every agent once, in order, however many pages it takes")

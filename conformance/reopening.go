@@ -15,6 +15,7 @@ var reopeningCases = []testCase{
 	{"EverythingOutlivesEveryHandle", everythingIsDurable},
 	{"NoEpochRepeatsAfterARestart", epochsSurviveRestart},
 	{"HandleThatHasReadSeesLaterWrites", noStaleReads},
+	{"RepeatedWriteAppliesAfterAnotherHandleUndidIt", writesAreNotRemembered},
 	{"ClosingAHandleLeavesTheOthers", closingLeavesOthers},
 	{"ContextOfOpenDoesNotBindTheHandle", openContextIsShortLived},
 	{"EndedContextStopsACallAndNotTheHandle", endedContext},
@@ -103,6 +104,29 @@ func noStaleReads(h *harness) {
 	h.deleteTopic(orders)
 	equalList(h, nil, h.topics(), rule)
 	h.ok(errOf(h.b.CreateTopic(h.ctx, topic)), "a name freed through one handle is free on another")
+}
+
+func writesAreNotRemembered(h *harness) {
+	const rule = "a handle's repeat of its own write applies after another handle undid it"
+	h.restart()
+	for round := range 2 {
+		topic := h.setUp(1)
+		for range 2 {
+			leading, consuming := h.fill(orders, 0)
+			want := contents{topic, newPartitions(orders, 1), list(segment(0, 9)), list(h.offsetAt(consumer, 5)), list(leading, consuming)}
+			want.partitions[0].HighWatermark = 10
+			h.holds(want, rule)
+			h.swap()
+			h.ok(errOf(h.a.DeleteSegmentsBefore(h.ctx, orders, 0, 10, metastore.Unfenced)), "segments can be deleted")
+			h.commit(consumer, 6)
+			h.deregister(alice)
+			h.swap()
+			h.register(alice)
+		}
+		if round == 0 {
+			h.ok(h.b.DeleteTopic(h.ctx, orders), "a topic that exists can be deleted")
+		}
+	}
 }
 
 func closingLeavesOthers(h *harness) {

@@ -16,7 +16,8 @@ var updateCases = []testCase{
 	{"GrowingAddsEmptyPartitionsAndKeepsTheRest", updateGrows},
 	{"LoweringPartitionCountIsInvalid", updateCannotLower},
 	{"MissingTopicIsNotFound", updateNeedsTopic},
-	{"RacingUpdatesLoseNothing", racingUpdates},
+	{"FencesHoldOnOldAndAddedPartitions", fencingAfterUpdate},
+	{"RacingUpdatesLoseNothing", pressed(racingUpdates)},
 }
 
 // tryUpdate skips the case on a backend that is no TopicUpdater.
@@ -96,7 +97,7 @@ func racingUpdates(h *harness) {
 			{PartitionCount: new(want.PartitionCount - 1)}, {PartitionCount: new(want.PartitionCount)},
 			{Retention: new(want.Retention)}, {Config: want.Config},
 		}
-		errs := race(len(updates), func(i int) error { return errOf(h.via(i).UpdateTopic(h.ctx, orders, updates[i])) })
+		errs := h.race(len(updates), func(i int) error { return errOf(h.via(i).UpdateTopic(h.ctx, orders, updates[i])) })
 		h.okOr(errs[0], "the smaller of two racing counts succeeds or is too low", metastore.ErrInvalid)
 		h.ok(errors.Join(errs[1:]...), "contention on a topic is the backend's to retry")
 		equal(h, want, h.topic(orders), "racing updates of different fields all stay, and PartitionCount never falls")

@@ -1,0 +1,216 @@
+package conformance
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/memory"
+)
+
+// step is one move of a sequence. It looks up epochs and deadlines when it runs, so that it keeps
+// its meaning when the steps before it are dropped.
+type step func(*trial)
+
+// handleNames are how a report refers to a trial's handles.
+var handleNames = [...]string{"a", "b", "c"}
+
+// trial is one sequence's run on the store and on the model, up to their first disagreement.
+type trial struct {
+	h       *harness
+	model   *metastore.Store
+	handles [len(handleNames)]*metastore.Store
+	// Each side makes its own topic IDs, so steps and reports use aliases.
+	modelIDs, storeIDs topicIDs
+	// incarnations holds the aliases that each topic name has had, oldest first.
+	incarnations map[string][]string
+	log          []string
+	mismatch     string
+}
+
+// topicIDs maps an alias to a topic's ID.
+type topicIDs map[string]string
+
+// side is the model, or a handle on the store.
+type side struct {
+	*metastore.Store
+	ids topicIDs
+}
+
+// try plays a sequence on the emptied store through new handles, and then compares all that it holds.
+func (h *harness) try(play func(*trial)) (*trial, error) {
+	if err := wipe(h.ctx, h.a); err != nil {
+		return nil, err
+	}
+	h.elapsed.Store(0)
+	t := &trial{
+		h: h, model: memory.New(metastore.WithClock(h.now)),
+		modelIDs: topicIDs{}, storeIDs: topicIDs{}, incarnations: map[string][]string{},
+	}
+	play(t)
+	t.readAll()
+	var errs []error
+	for _, s := range t.handles {
+		if s != nil {
+			errs = append(errs, s.Close())
+		}
+	}
+	return t, errors.Join(errs...)
+}
+
+// compare makes a call on both sides, and reports whether both succeeded alike. A handle is opened
+// when it is first needed.
+func compare[T any](t *trial, via int, text string, call func(side) (T, error)) bool {
+	if t.mismatch != "" {
+		return false
+	}
+	t.log = append(t.log, handleNames[via]+"."+text)
+	var err error
+	if t.handles[via] == nil {
+		if t.handles[via], err = metastore.Open(t.h.ctx, t.h.dsn, metastore.WithClock(t.h.now)); err != nil {
+			t.mismatch = "the handle did not open: " + err.Error()
+			return false
+		}
+	}
+	value, err := call(side{t.handles[via], t.storeIDs})
+	if errors.Is(err, errors.ErrUnsupported) && strings.HasPrefix(text, "UpdateTopic") {
+		t.log = t.log[:len(t.log)-1]
+		return false
+	}
+	got := t.storeIDs.hide(outcome(value, err))
+	if want := t.modelIDs.hide(outcome(call(side{t.model, t.modelIDs}))); want != got {
+		t.mismatch = "model: " + want + "\nstore: " + got
+		if err != nil {
+			t.mismatch += "\n       " + t.storeIDs.hide(err.Error())
+		}
+		return false
+	}
+	if err != nil {
+		t.log[len(t.log)-1] += " // " + verdict(err)
+	}
+	return err == nil
+}
+
+// outcome renders all that the contract fixes about a result, so that equal text means agreement.
+func outcome[T any](value T, err error) string {
+	var held *metastore.LeaseHeldError
+	switch {
+	case errors.As(err, &held):
+		return verdict(err) + ", held as " + outcome(held.Lease, nil)
+	case err != nil:
+		return verdict(err)
+	}
+	text, err := json.Marshal(value)
+	if err != nil { // a time outside the years 0 to 9999
+		return fmt.Sprintf("%+v", value)
+	}
+	return strings.ReplaceAll(string(text), "},{", "},\n        {")
+}
+
+func verdict(err error) string {
+	matched := where(verdicts, func(v error) bool { return errors.Is(err, v) })
+	return fmt.Sprintf("error %q", matched)
+}
+
+func (ids topicIDs) hide(text string) string {
+	for alias, id := range ids {
+		text = strings.ReplaceAll(text, `ID":`+strconv.Quote(id), `ID":`+strconv.Quote(alias))
+	}
+	return text
+}
+
+// resolve leaves an alias of no topic as it is, which makes it a forged ID.
+func (ids topicIDs) resolve(alias string) string {
+	if id, ok := ids[alias]; ok {
+		return id
+	}
+	return alias
+}
+
+// readAll compares the whole store, and logs only a read that disagrees.
+func (t *trial) readAll() {
+	ctx := t.h.ctx
+	audit(t, "ListTopics()", func(s side) ([]metastore.Topic, error) { return s.ListTopics(ctx) })
+	audit(t, spell("ListAgents", everyAgent), func(s side) ([]metastore.AgentInfo, error) { return s.ListAgents(ctx, everyAgent) })
+	audit(t, spell("ListPartitionLeases", everyLease), func(s side) ([]metastore.PartitionLease, error) { return s.ListPartitionLeases(ctx, everyLease) })
+	audit(t, "ListConsumerOffsets(OffsetFilter{})", func(s side) ([]metastore.ConsumerOffset, error) {
+		return s.ListConsumerOffsets(ctx, metastore.OffsetFilter{})
+	})
+	for _, topic := range known(t.model.ListTopics(ctx)) {
+		audit(t, spell("ListPartitions", topic.Name), func(s side) ([]metastore.Partition, error) { return s.ListPartitions(ctx, topic.Name) })
+		for _, id := range partitionsOf(topic) {
+			audit(t, spell("ListSegments", topic.Name, id, 0, 0), func(s side) ([]metastore.SegmentInfo, error) {
+				return s.ListSegments(ctx, topic.Name, id, 0, 0)
+			})
+		}
+	}
+}
+
+func audit[T any](t *trial, text string, call func(side) (T, error)) {
+	if compare(t, 0, text, call) {
+		t.log = t.log[:len(t.log)-1]
+	}
+}
+
+// known is for reads of the model, where an error means that there is nothing to find.
+func known[T any](value T, _ error) T { return value }
+
+// note logs a step that is no call on the store.
+func (t *trial) note(text string) {
+	if t.mismatch == "" {
+		t.log = append(t.log, text)
+	}
+}
+
+// advance never goes back, and so does nothing for a deadline that has passed.
+func (t *trial) advance(d time.Duration) {
+	if d > 0 {
+		t.h.advance(d)
+		t.note("clock.Advance(" + d.String() + ")")
+	}
+}
+
+// spell writes a call much as Go would, without the context and the fields that are zero.
+func spell(method string, args ...any) string {
+	spelled := make([]string, len(args))
+	for i, arg := range args {
+		spelled[i] = literal(reflect.ValueOf(arg))
+	}
+	return method + "(" + strings.Join(spelled, ", ") + ")"
+}
+
+func literal(v reflect.Value) string {
+	if at, ok := reflect.TypeAssert[time.Time](v); ok {
+		return at.Format(time.RFC3339Nano)
+	}
+	if fence, ok := reflect.TypeAssert[metastore.Fence](v); ok && fence == metastore.Unfenced {
+		return "Unfenced"
+	}
+	var parts []string
+	switch v.Kind() {
+	case reflect.String, reflect.Map:
+		return fmt.Sprintf("%q", v)
+	case reflect.Pointer:
+		return "new(" + literal(v.Elem()) + ")"
+	case reflect.Slice:
+		for _, item := range v.Seq2() {
+			parts = append(parts, literal(item))
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.Anonymous {
+				parts = append(parts, literal(value))
+			} else if !value.IsZero() {
+				parts = append(parts, field.Name+": "+literal(value))
+			}
+		}
+	default:
+		return fmt.Sprint(v)
+	}
+	return v.Type().Name() + "{" + strings.Join(parts, ", ") + "}"
+}

@@ -1,0 +1,93 @@
+package conformance
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// mutant is the memory backend with one bug, the case that must catch it, and a phrase of that
+// case's message that points at the bug.
+type mutant struct {
+	name, caughtBy, phrase string
+	bug                    bug
+}
+
+var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants, raceMutants)
+
+func verdictOn(t *testing.T, infect bug, name string) Result {
+	for _, s := range subjects {
+		for _, c := range s.cases {
+			if s.name+"/"+c.name == name {
+				return record(s.name, c.name, func(r reporter) { s.run(t.Context(), r, configure(nil), brokenDSN(infect, false), c) })
+			}
+		}
+	}
+	return Result{Message: "there is no case " + name}
+}
+
+func TestEveryMutantIsCaughtByTheCaseForItsBug(t *testing.T) {
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			result := verdictOn(t, m.bug, m.caughtBy)
+			require.Equal(t, Failed, result.Outcome, "%s %s", m.caughtBy, result.Message)
+			require.Contains(t, result.Message, m.phrase)
+		})
+	}
+}
+
+// Without this, a mutant might be caught for a fault of the wrapper's.
+func TestSoundWrappersPass(t *testing.T) {
+	t.Setenv(sequencesVariable, "10")
+	var both sync.WaitGroup // they are mostly asleep, and Setenv rules out Parallel
+	for name, plain := range map[string]bool{"WithOptionalInterfaces": false, "Without": true} {
+		both.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				Run(t, func(*testing.T) string { return brokenDSN(func(*broken) {}, plain) })
+			})
+		})
+	}
+	both.Wait()
+}
+
+const modelCase = "Model/RandomSequencesAgreeWithTheModel"
+
+func mutantNamed(name string) mutant {
+	return mutants[slices.IndexFunc(mutants, func(m mutant) bool { return m.name == name })]
+}
+
+func TestModelAloneCatchesAndShrinks(t *testing.T) {
+	t.Setenv(seedVariable, "")
+	t.Setenv(sequencesVariable, strconv.Itoa(mostSequences))
+	for _, name := range list(
+		"RenewalMovesTheEpoch", "RenewalShortens", "GroupLeaseIsStolen", "LeaseIsLiveAtExpiresAt", "ThirdEpochRepeats",
+		"EpochIsAFloat", "ReleaseEndsAnyTerm", "CloseReleasesLeases", "CommitIsNotFenced", "FenceIgnoresTopicID",
+		"OnlyPartitionZeroIsFenced", "FencingLapsesAfterUpdateTopic", "BatchIsSorted", "DeleteTopicTakesAPrefix",
+		"TopicNamesFoldCase", "WatermarkIsAFloat", "UpdateEndsLeases", "TrimIsInclusive", "SameOffsetsCountAsARepeat",
+		"OffsetNeverMovesBack", "AgentIsLiveAtTheTimeout", "StaleAgentKeepsItsAddress", "TopicIsCached", "LeaseIsCached",
+	) {
+		t.Run(name, func(t *testing.T) {
+			result := verdictOn(t, mutantNamed(name).bug, modelCase)
+			length := regexp.MustCompile(`these (\d+) steps`).FindStringSubmatch(result.Message)
+			require.NotNil(t, length, "%+v", result)
+			require.LessOrEqual(t, known(strconv.Atoi(length[1])), 10, result.Message)
+		})
+	}
+}
+
+func TestModelFailureReplaysAsItSays(t *testing.T) {
+	t.Setenv(sequencesVariable, strconv.Itoa(mostSequences))
+	infect := mutantNamed("FenceIgnoresTopicID").bug
+	first := verdictOn(t, infect, modelCase).Message
+	t.Log(first)
+	settings := regexp.MustCompile(`(METASTORE_\w+)=(\d+)`).FindAllStringSubmatch(first, -1)
+	require.Len(t, settings, 2)
+	for _, setting := range settings {
+		t.Setenv(setting[1], setting[2])
+	}
+	require.Equal(t, first, verdictOn(t, infect, modelCase).Message)
+}
