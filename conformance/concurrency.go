@@ -20,7 +20,7 @@ var concurrencyCases = []testCase{
 	{"RenewalAndTakeoverNeverBothSucceed", pressed(renewalRacesTakeover)},
 	{"RenewalNeverUndoesARelease", pressed(renewalRacesRelease)},
 	{"LateReleaseNeverEndsTheNextTerm", pressed(releaseRacesTakeover)},
-	{"NoFencedWriteLandsAfterTheNextGrant", pressed(writesRaceTakeover)},
+	{"NoFencedWriteLandsAfterTheNextGrant", pressedHard(12, writesRaceTakeover)},
 	{"NoLeaseSurvivesARacingDeregistration", pressed(acquiresRaceDeregistration)},
 	{"NoWriteSurvivesARacingDeleteTopic", pressed(writesRaceDeleteTopic)},
 	{"OneCreateTopicWinsAndIsNeverSeenHalfMade", pressed(oneCreateWins)},

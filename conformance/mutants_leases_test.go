@@ -184,15 +184,13 @@ var leaseMutants = []mutant{
 		}
 	}},
 	{"CommitIsNotFenced", "Fencing/OldOwnerCannotOverwriteTheNew", "old owner's commit", func(b *broken) {
-		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
-			f = ms.Unfenced
-			return b.sound.commit(o, f)
+		b.commit = func(o ms.ConsumerOffset, _ ms.Fence) error {
+			return b.sound.commit(o, ms.Unfenced)
 		}
 	}},
 	{"TrimIsNotFenced", "Fencing/OlderEpochIsRefusedHoweverItEnded", "DeleteSegmentsBefore", func(b *broken) {
-		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
-			f = ms.Unfenced
-			return b.sound.trim(topic, id, before, f)
+		b.trim = func(topic string, id int32, before int64, _ ms.Fence) (int, error) {
+			return b.sound.trim(topic, id, before, ms.Unfenced)
 		}
 	}},
 	{"IdleWatermarkSkipsTheFence", "Fencing/OlderEpochIsRefusedHoweverItEnded", "to a lower value", func(b *broken) {

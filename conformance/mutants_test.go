@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"math/rand/v2"
 	"regexp"
 	"slices"
 	"strconv"
@@ -8,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	ms "github.com/metastore/metastore"
 )
 
 // mutant is the memory backend with one bug, the case that must catch it, and a phrase of that
@@ -90,4 +93,35 @@ func TestModelFailureReplaysAsItSays(t *testing.T) {
 		t.Setenv(setting[1], setting[2])
 	}
 	require.Equal(t, first, verdictOn(t, infect, modelCase).Message)
+}
+
+// A history is one random schedule, so a narrow window may take several to show.
+// TrimFenceIsCheckedFirst is left out: the checker can take minutes over its histories.
+func TestLinearizabilityAloneCatchesRaces(t *testing.T) {
+	t.Setenv("TMPDIR", t.TempDir()) // for the pictures of the failures
+	for _, name := range list(
+		"AcquireChecksFirst", "GroupAcquireChecksFirst", "ReleaseChecksFirst", "WatermarkFenceIsCheckedFirst",
+		"SegmentFenceIsCheckedFirst", "CommitFenceIsCheckedFirst",
+	) {
+		t.Run(name, func(t *testing.T) {
+			// As across a network, other calls run between the mutant's steps.
+			infect := func(b *broken) {
+				sound := b.sound
+				b.sound.getLease = func(k ms.LeaseKey) (ms.PartitionLease, error) {
+					defer func() { yield(rand.N(32)) }()
+					return sound.getLease(k)
+				}
+				b.sound.listLeases = func(f ms.LeaseFilter) ([]ms.PartitionLease, error) {
+					defer func() { yield(rand.N(32)) }()
+					return sound.listLeases(f)
+				}
+				mutantNamed(name).bug(b)
+			}
+			var result Result
+			for try := 0; try < 40 && result.Outcome != Failed; try++ {
+				result = verdictOn(t, infect, "Linearizability/"+linearizabilityCases[0].name)
+			}
+			require.Contains(t, result.Message, "are linearizable")
+		})
+	}
 }

@@ -27,6 +27,15 @@ var pastCaps = []int{26, 65, 101, 129}
 // pastPage is one more than the largest of the usual caps on a page.
 const pastPage = 1025
 
+// affordable sizes data that serves a single check: past a transaction on any store, and past a
+// page where writes are cheap.
+func (h *harness) affordable() int {
+	if h.inProcess() {
+		return pastPage
+	}
+	return slices.Max(pastCaps)
+}
+
 // heavyItems of heavyMap's size fill more than a page, by count or by bytes.
 const heavyItems = 130
 
@@ -62,7 +71,7 @@ func manySegments(h *harness) {
 func manyOffsets(h *harness) {
 	const large = pastPage
 	h.createTopic(orders, large)
-	all := make([]metastore.ConsumerOffset, 2*large)
+	all := make([]metastore.ConsumerOffset, large+h.affordable())
 	for i := range all {
 		key := metastore.LeaseKey{Topic: orders, Partition: int32(i % large), ConsumerGroup: list(billing, "shipping")[i/large]}
 		all[i] = h.offsetAt(key, int64(i))
@@ -77,7 +86,8 @@ func manyOffsets(h *harness) {
 	equalList(h, all, h.offsets(metastore.OffsetFilter{}), rule)
 	equalList(h, all, h.offsets(metastore.OffsetFilter{Topic: orders}), rule)
 	equalList(h, all[:large], h.offsets(metastore.OffsetFilter{ConsumerGroup: billing}), rule)
-	equalList(h, list(all[large-1], all[2*large-1]), h.offsets(metastore.OffsetFilter{Partition: new(int32(large - 1))}), rule)
+	onLast := where(all, func(o metastore.ConsumerOffset) bool { return o.Partition == large-1 })
+	equalList(h, onLast, h.offsets(metastore.OffsetFilter{Partition: new(int32(large - 1))}), rule)
 	h.ok(h.a.DeleteConsumerGroup(h.ctx, billing), "a group of any size is deleted")
 	equalList(h, all[large:], h.offsets(metastore.OffsetFilter{}), "deleting a group takes all its offsets, however many")
 	h.deleteTopic(orders)
@@ -110,10 +120,7 @@ func manyLeases(h *harness) {
 }
 
 func manyWatermarks(h *harness) {
-	n := slices.Max(pastCaps)
-	if h.inProcess() {
-		n = pastPage
-	}
+	n := h.affordable()
 	h.createTopic(orders, int32(n))
 	all := newPartitions(orders, int32(n))
 	h.bulk(n, "watermarks of different partitions are all raised", func(i int) error {
@@ -137,6 +144,9 @@ func listsTopics(h *harness, n int, config map[string]string) {
 		return err
 	})
 	equalList(h, all, h.topics(), "a list holds every topic once, in order, however many pages it takes")
+	if n > max(heavyItems, h.affordable()) { // each call below may cost a request per topic
+		return
+	}
 	h.register(alice)
 	leading, consuming := h.fill(all[len(all)-1].Name, 0)
 	equalList(h, list(leading, consuming), h.leases(everyLease), "the leases of a topic beyond the first page are listed")
@@ -155,7 +165,10 @@ func listsAgents(h *harness, n int, metadata map[string]string) {
 	all := make([]metastore.AgentInfo, n)
 	for i := range all {
 		id := fmt.Sprintf("a%04d", i)
-		all[i] = h.registered(metastore.AgentInfo{ID: id, Address: id, AgentGroup: id, Metadata: metadata})
+		all[i] = h.registered(metastore.AgentInfo{ID: id, AgentGroup: id, Metadata: metadata})
+		if i >= n-heavyItems { // an address may cost requests of its own
+			all[i].Address = id
+		}
 	}
 	h.bulk(len(all), "agents with different addresses are all registered", func(i int) error { return h.a.RegisterAgent(h.ctx, all[i]) })
 	equalList(h, all, h.agents(metastore.AgentFilter{}), "a list holds every agent once, in order, however many pages it takes")

@@ -15,25 +15,30 @@ import (
 // Within a process it can be nanoseconds, so there a case runs again with the gaps prised open.
 
 const (
-	// Each of stalledPasses takes some milliseconds a race, nearly all of it asleep.
-	jitteredPasses, stalledPasses = 8, 4
+	jitteredPasses = 8
 	// pressFor bounds the passes on a store that reads fast and writes slowly.
-	pressFor = 5 * time.Second
+	pressFor = 10 * time.Second
 	// stall is just over the wait after which a sync.Mutex serves its waiters in turn.
 	stall = 1100 * time.Microsecond
 )
 
 // pressed repeats a case under pressure if the store is in this process.
-func pressed(check func(*harness)) func(*harness) {
+func pressed(check func(*harness)) func(*harness) { return pressedHard(4, check) }
+
+// pressedHard is pressed for a fault that shows only in a rare order of calls. A stalled pass takes
+// some milliseconds a race, nearly all of it asleep.
+func pressedHard(stalledPasses int, check func(*harness)) func(*harness) {
 	return func(h *harness) {
 		check(h)
 		if !h.inProcess() {
 			return
 		}
-		h.ctx = jitteryContext{h.ctx}
+		calm := h.ctx
+		h.ctx = jitteryContext{calm}
 		began := time.Now()
 		for pass := 0; pass < jitteredPasses+stalledPasses && time.Since(began) < pressFor; pass++ {
 			if pass == jitteredPasses {
+				h.ctx = calm // a call that yields cannot overtake one that is queued
 				h.stalling = new(atomic.Bool)
 				h.staller = h.open(metastore.WithClock(func() time.Time {
 					h.stalling.Store(true)
@@ -67,12 +72,12 @@ func (h *harness) inProcess() bool {
 type jitteryContext struct{ context.Context }
 
 func (c jitteryContext) Err() error {
-	jitter()
+	yield(rand.N(1 << rand.N(5)))
 	return c.Context.Err()
 }
 
-func jitter() {
-	for range rand.N(1 << rand.N(5)) {
+func yield(times int) {
+	for range times {
 		runtime.Gosched()
 	}
 }
@@ -85,10 +90,9 @@ func (h *harness) race(n int, call func(i int) error) []error {
 	defer bystander.Wait()
 	if h.staller != nil {
 		h.stalling.Store(false)
-		ctx := context.WithoutCancel(h.ctx) // without jitter, so that it retakes the lock at once
 		bystander.Go(func() {
 			for range 2 + rand.N(2) {
-				_, _ = h.staller.ListAgents(ctx, metastore.AgentFilter{}) // other cases judge this call
+				_, _ = h.staller.ListAgents(h.ctx, metastore.AgentFilter{}) // other cases judge this call
 			}
 			h.stalling.Store(true)
 		})
@@ -97,7 +101,12 @@ func (h *harness) race(n int, call func(i int) error) []error {
 		}
 	}
 	order, errs := rand.Perm(n), make([]error, n)
-	for i, err := range race(n, func(i int) error { return call(order[i]) }) {
+	for i, err := range race(n, func(i int) error {
+		if h.staller != nil {
+			yield(rand.N(8)) // or the call with the least to prepare would always queue first
+		}
+		return call(order[i])
+	}) {
 		errs[order[i]] = err
 	}
 	return errs
