@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"slices"
@@ -58,6 +59,11 @@ type observer struct {
 }
 
 func (o observer) Do(request *http.Request) (*http.Response, error) {
+	// The SDK closes the body as soon as the reply's header is in, after which its WriteTo fails. If
+	// net/http is still finishing the request, it would then cut the reply off. So hide that method.
+	if request.Body != nil && request.Body != http.NoBody {
+		request.Body = struct{ io.ReadCloser }{request.Body}
+	}
 	sent := time.Now()
 	response, err := o.next.Do(request)
 	if err == nil {
