@@ -23,14 +23,15 @@ func (a *agent) say(format string, args ...any) {
 
 // pace picks a TTL of a few times what leasing every partition could take on this store.
 func (a *agent) pace(ctx context.Context) (time.Duration, error) {
-	const samples = 5
-	start := time.Now()
-	for range samples {
+	fastest := time.Hour
+	for range 5 {
+		start := time.Now()
 		if err := a.store.RegisterAgent(ctx, metastore.AgentInfo{ID: a.id}); err != nil {
 			return 0, err
 		}
+		fastest = min(fastest, time.Since(start))
 	}
-	return max(2*time.Second, (time.Since(start) / samples * partitions * 4).Round(time.Second)), nil
+	return min(max(2*time.Second, (fastest*partitions*4).Round(time.Second)), 30*time.Second), nil
 }
 
 // takeAll sends heartbeats and acquires until the agent leads every partition. Acquiring a lease
