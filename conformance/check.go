@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
-	"testing"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -53,9 +51,6 @@ func Check(ctx context.Context, dsn string, opts ...Option) (results []Result, e
 	}
 	if err := checkShared(ctx, store, dsn); err != nil {
 		return nil, err
-	}
-	if testing.Init(); !flag.Parsed() { // rapid asks the testing package for its flags
-		_ = flag.CommandLine.Parse(nil) // no arguments, so no error
 	}
 
 	total := 0
