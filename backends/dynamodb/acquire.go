@@ -130,10 +130,11 @@ func (a acquisition) settle(ctx context.Context, bids []*bid) error {
 	return retry.Network.Do(ctx, func() error {
 		// A second round is usual, and no sign of contention.
 		for i := 0; i < 2 && len(open) > 0; i++ {
-			if err := a.round(ctx, open); err != nil {
+			err := a.round(ctx, open)
+			// Even a round whose grants lost has made its renewals, which must not be made again.
+			if open = slices.DeleteFunc(open, (*bid).settled); err != nil {
 				return err
 			}
-			open = slices.DeleteFunc(open, (*bid).settled)
 		}
 		if len(open) > 0 {
 			return errLeaseMoved
