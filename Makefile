@@ -6,13 +6,16 @@ MATRIX := go run ./internal/matrix
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
-.PHONY: test test-compose lint
+.PHONY: test test-compose chaos lint
 
 test:
-	$(MATRIX) -race -count=1 -timeout=30m
+	$(MATRIX) -race -count=1 -timeout=30m -p=3 -parallel=6
 
 test-compose:
 	scripts/test-compose.sh
+
+chaos:
+	METASTORE_TEST_CHAOS=full $(MATRIX) exec go test -C internal/chaos -count=1 -timeout=60m -parallel=16
 
 lint: $(LINT)
 	go build ./...

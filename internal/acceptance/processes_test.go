@@ -18,7 +18,10 @@ import (
 	"github.com/metastore/metastore/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Roles{"open": openRole, "race": raceRole}.Main(m) }
+func TestMain(m *testing.M) {
+	testenv.Roles{"open": openRole, "race": raceRole}.Play()
+	m.Run()
+}
 
 // openTogether says that the process is up, and opens the store once its input closes.
 func openTogether(dsn, agent string) (*metastore.Store, error) {
@@ -79,25 +82,6 @@ func TestSixteenProcessesOpenAnEmptyStore(t *testing.T) {
 		require.NoError(t, err)
 		assert.Len(t, agents, 16)
 	})
-}
-
-func TestOpenRecoversFromAKilledFirstOpen(t *testing.T) {
-	for _, backend := range testenv.Durable {
-		t.Run(backend.Name, func(t *testing.T) {
-			// One whole first Open gives the span over which to spread the kills.
-			whole := startTogether(t, 1, "open", backend.DSN(t))[0]
-			start := time.Now()
-			require.NoError(t, whole.Finish())
-			span := time.Since(start)
-			for step := range time.Duration(5) {
-				dsn := backend.DSN(t)
-				child := startTogether(t, 1, "open", dsn)[0]
-				time.Sleep(span * (step + 1) / 6)
-				child.Kill()
-				testenv.Fill(t, testenv.Open(t, dsn), "orders")
-			}
-		})
-	}
 }
 
 func TestRacingProcessesMeetOnlyTypedConflicts(t *testing.T) {

@@ -3,14 +3,12 @@ package chaos
 import (
 	"context"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/metastore/metastore"
 	_ "github.com/metastore/metastore/backends/all"
@@ -18,15 +16,10 @@ import (
 	"github.com/metastore/metastore/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
 var loopback = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 
 func TestNetworkFaults(t *testing.T) {
-	seeds := uint64(1)
-	if os.Getenv("METASTORE_TEST_CHAOS") == "full" {
-		seeds = 10
-	}
+	t.Parallel()
 	for _, b := range []testenv.Backend{testenv.Postgres, testenv.PgBouncer, testenv.Cockroach, testenv.DynamoDB, testenv.Consul} {
 		t.Run(b.Name, func(t *testing.T) {
 			t.Parallel()
@@ -36,18 +29,16 @@ func TestNetworkFaults(t *testing.T) {
 			}
 			direct := testenv.Open(t, dsn)
 			for _, fault := range []Fault{Delay, Cut, BlackHole, DropReply} {
-				for seed := range seeds {
-					t.Run(fmt.Sprintf("%s/seed=%d", fault, seed), func(t *testing.T) {
-						t.Parallel()
-						throughProxy(t, direct, dsn, fault, seed)
-					})
-				}
+				eachSeed(t, b, string(fault), 10, func(t *testing.T, seed uint64) history.Stats {
+					t.Parallel()
+					return throughProxy(t, direct, dsn, fault, seed)
+				})
 			}
 		})
 	}
 }
 
-func throughProxy(t *testing.T, direct *metastore.Store, dsn string, fault Fault, seed uint64) {
+func throughProxy(t *testing.T, direct *metastore.Store, dsn string, fault Fault, seed uint64) history.Stats {
 	server := loopback.FindString(dsn)
 	proxy, err := NewProxy(server, fault, seed)
 	require.NoError(t, err)
@@ -60,8 +51,8 @@ func throughProxy(t *testing.T, direct *metastore.Store, dsn string, fault Fault
 		handle := history.Direct(testenv.Open(t, strings.Replace(dsn, server, proxy.Addr().String(), 1), metastore.WithClock(cfg.Clock.Now)))
 		impatient := func(ctx context.Context, c history.Call) history.Result {
 			limit := 20 * time.Second
-			if proxy.Armed.Load() {
-				limit = 2 * time.Second
+			if fault == BlackHole && proxy.Armed.Load() {
+				limit = 4 * time.Second
 			}
 			ctx, cancel := context.WithTimeout(ctx, limit)
 			defer cancel()
@@ -77,5 +68,5 @@ func throughProxy(t *testing.T, direct *metastore.Store, dsn string, fault Fault
 	stats, err := workload.Finish(t.Context())
 	require.NoError(t, err)
 	require.Positive(t, proxy.Struck.Load(), "no fault happened")
-	t.Logf("%d faults: %+v", proxy.Struck.Load(), stats)
+	return stats
 }

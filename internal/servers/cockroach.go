@@ -31,6 +31,6 @@ func cockroachNode(ctx context.Context, verb string) (*Server, error) {
 	s.command = []string{filepath.Join(bin, "cockroach"), verb, "--insecure", "--store=data", "--listen-addr=" + s.Address, "--http-addr=" + console}
 	// Without these it reports home and probes cloud metadata addresses.
 	s.env = []string{"COCKROACH_SKIP_ENABLING_DIAGNOSTIC_REPORTING=true", "COCKROACH_CRASH_REPORTS="}
-	s.ready = func(ctx context.Context) error { return execSQL(ctx, s.DSN, "SHOW DATABASES") }
+	s.ready = s.answers("SELECT count(*) > 0 FROM [SHOW DATABASES]")
 	return s, nil
 }

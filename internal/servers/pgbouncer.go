@@ -28,7 +28,7 @@ func PgBouncer(ctx context.Context, upstream string) (*Server, error) {
 	}
 	s.DSN = postgresDSN(s.Address, "&default_query_exec_mode=exec")
 	s.command, s.env = []string{program, "pgbouncer.ini"}, []string{"LD_LIBRARY_PATH=" + libraries}
-	s.ready = func(ctx context.Context) error { return execSQL(ctx, s.DSN, "SELECT 1") }
+	s.ready = s.answers("SELECT true")
 	quote := func(value string) string { return "'" + strings.ReplaceAll(value, "'", "''") + "'" }
 	upstreamLine := fmt.Sprintf("host=%s port=%d dbname=%s user=%s", quote(target.Host), target.Port, quote(target.Database), quote(target.User))
 	if target.Password != "" {

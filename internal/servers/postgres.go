@@ -30,7 +30,7 @@ func Postgres(ctx context.Context) (*Server, error) {
 	}
 	s.DSN = postgresDSN(s.Address, "")
 	s.quit = syscall.SIGQUIT // unlike SIGKILL, it frees the shared memory
-	s.ready = func(ctx context.Context) error { return execSQL(ctx, s.DSN, "SELECT 1") }
+	s.ready = s.answers("SELECT true")
 	s.command = []string{filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port(s.Address),
 		"-c", "unix_socket_directories=", "-c", "max_connections=400"}
 	err = os.WriteFile(filepath.Join(s.dir, "password"), []byte(postgresPassword), 0o644)
@@ -68,12 +68,21 @@ func postgresPrograms(ctx context.Context) (string, error) {
 	return conda(ctx, "postgresql=18.6")
 }
 
-func execSQL(ctx context.Context, dsn, statement string) error {
+// askSQL runs a query of one boolean.
+func askSQL(ctx context.Context, dsn, query string) (answer bool, err error) {
 	_, rest, _ := strings.Cut(dsn, ":")
 	conn, err := pgx.Connect(ctx, "postgres:"+rest)
 	if err != nil {
+		return false, err
+	}
+	err = conn.QueryRow(ctx, query).Scan(&answer)
+	return answer, errors.Join(err, conn.Close(ctx))
+}
+
+// answers returns a check that the server at s.DSN can run a query.
+func (s *Server) answers(query string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		_, err := askSQL(ctx, s.DSN, query)
 		return err
 	}
-	_, err = conn.Exec(ctx, statement)
-	return errors.Join(err, conn.Close(ctx))
 }

@@ -79,7 +79,7 @@ func (s *Server) Start(ctx context.Context) error {
 	if err := s.launch(); err != nil {
 		return err
 	}
-	return s.await(ctx)
+	return s.awaitThat(ctx, s.ready)
 }
 
 func (s *Server) launch() error {
@@ -101,12 +101,12 @@ func (s *Server) launch() error {
 	return nil
 }
 
-func (s *Server) await(ctx context.Context) error {
+func (s *Server) awaitThat(ctx context.Context, holds func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
-		err := s.ready(attempt)
+		err := holds(attempt)
 		cancel()
 		if err == nil {
 			return nil

@@ -17,11 +17,11 @@ const roleVariable = "METASTORE_TEST_ROLE"
 // Roles are what a test binary can do as a child process, by name.
 type Roles map[string]func(args []string) error
 
-// Main is a TestMain that plays a role instead of running tests when Spawn started the process.
-func (r Roles) Main(m *testing.M) {
+// Play, called first in TestMain, plays a role and exits if Spawn started the process.
+func (r Roles) Play() {
 	role := os.Getenv(roleVariable)
 	if role == "" {
-		os.Exit(m.Run())
+		return
 	}
 	if err := r[role](os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
