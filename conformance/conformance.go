@@ -11,6 +11,9 @@
 // Cases write through one handle and read through another, and most move an injected clock, which
 // the backend must honour (see [metastore.Options]). No case is optional, except that those of
 // UpdateTopic skip on a backend that is no [metastore.TopicUpdater].
+//
+// Beside the named rules, the subject Model compares random sequences of calls with the memory
+// backend, and Linearizability checks a history of racing calls. [Check] runs it all without go test.
 package conformance
 
 import (
