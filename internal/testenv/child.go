@@ -17,7 +17,7 @@ const roleVariable = "METASTORE_TEST_ROLE"
 // Roles are what a test binary can do as a child process, by name.
 type Roles map[string]func(args []string) error
 
-// Play, called first in TestMain, plays a role and exits if Spawn started the process.
+// Play plays a role and exits, if Spawn started the process. Call it first in TestMain.
 func (r Roles) Play() {
 	role := os.Getenv(roleVariable)
 	if role == "" {
