@@ -51,6 +51,9 @@ func run(ctx context.Context, args []string) error {
 	}
 	results := newResults(os.Stdout)
 	err = results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, args, packages)...))
+	if withMemory(rows) { // a module of its own, which needs no server
+		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, args)...)))
+	}
 	stopServers()
 	return errors.Join(err, results.summarise(rows), missing)
 }
@@ -73,15 +76,16 @@ func packagesFor(ctx context.Context, chosen []*row) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("go list: %w", err)
 	}
-	withMemory := chosen[0].Name == testenv.Memory.Name
 	var packages []string
 	for line := range strings.Lines(string(out)) {
 		name, imports, _ := strings.Cut(line, " ")
 		owns := func(r *row) bool { return r.pkg() == name }
-		general := withMemory || strings.Contains(imports, module+"/internal/testenv")
+		general := withMemory(chosen) || strings.Contains(imports, module+"/internal/testenv")
 		if slices.ContainsFunc(chosen, owns) || general && !slices.ContainsFunc(allRows(), owns) {
 			packages = append(packages, name)
 		}
 	}
 	return packages, nil
 }
+
+func withMemory(chosen []*row) bool { return chosen[0].Name == testenv.Memory.Name }
