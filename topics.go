@@ -47,8 +47,8 @@ func (s *Store) UpdateTopic(ctx context.Context, name string, update TopicUpdate
 		if !ok {
 			return Topic{}, fmt.Errorf("%w: this backend cannot update topics", errors.ErrUnsupported)
 		}
-		update.Config = maps.Clone(update.Config) // keeps nil apart from empty
-		topic, err := updater.UpdateTopic(ctx, name, update)
+		own := TopicUpdate{clone(update.PartitionCount), clone(update.Retention), maps.Clone(update.Config)} // nil stays apart from empty
+		topic, err := updater.UpdateTopic(ctx, name, own)
 		return tidyTopic(topic), err
 	})
 }
@@ -90,4 +90,11 @@ func (s *Store) UpdateHighWatermark(ctx context.Context, topic string, partition
 func tidyTopic(t Topic) Topic {
 	t.Config, t.CreatedAt = tidyMap(t.Config), tidyTime(t.CreatedAt)
 	return t
+}
+
+func clone[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }

@@ -2,21 +2,95 @@ package sqlite
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
-func (b *backend) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (lease metastore.PartitionLease, err error) {
-	err = b.write(ctx, func(tx *txn) error {
+func (b *backend) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
+	return writeFor(ctx, b, func(tx *txn) (none metastore.PartitionLease, err error) {
 		caller, err := tx.Incarnation(tx.ctx, agentID)
-		if err == nil {
-			lease, err = tx.acquire(key, agentID, caller, ttl)
+		if err != nil {
+			return none, err
 		}
-		return err
+		return tx.acquire(key, agentID, caller, ttl)
 	})
-	return lease, err
+}
+
+func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
+	return rules.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
+		for part := range slices.Chunk(sorted, step) {
+			leases, err := writeFor(ctx, b, func(tx *txn) ([]metastore.PartitionLease, error) { return tx.acquireAll(part, agentID, ttl) })
+			if err != nil {
+				return err
+			}
+			got = got[copy(got, leases):]
+		}
+		return nil
+	})
+}
+
+// acquireAll returns a lease, or the zero one, for each of the sorted keys.
+func (tx *txn) acquireAll(keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
+	caller, err := tx.Incarnation(tx.ctx, agentID)
+	if err != nil {
+		return nil, err
+	}
+	leases := make([]metastore.PartitionLease, len(keys))
+	for from, to := 0, 0; from < len(keys); from = to {
+		for to < len(keys) && keys[to].Topic == keys[from].Topic && keys[to].ConsumerGroup == keys[from].ConsumerGroup {
+			to++
+		}
+		if err := tx.renewAll(keys[from:to], leases[from:to], agentID, caller, ttl); err != nil {
+			return nil, err
+		}
+	}
+	for i, key := range keys {
+		if leases[i].Epoch == 0 {
+			if leases[i], err = tx.acquire(key, agentID, caller, ttl); err != nil && !rules.IsRefusal(err) {
+				return nil, err
+			}
+		}
+	}
+	return leases, nil
+}
+
+// renewAll renews, in one statement, the caller's live leases among keys of one topic and group.
+func (tx *txn) renewAll(keys []metastore.LeaseKey, leases []metastore.PartitionLease, agentID string, caller rules.Incarnation, ttl time.Duration) error {
+	lease := metastore.PartitionLease{LeaseKey: keys[0], LeaderAgentID: agentID}
+	topicID, err := sqlstore.One(tx.ctx, tx.Query, sqlstore.Value[*string], nil, `SELECT topic_id FROM topics WHERE name = $1 AND NOT deleting`, lease.Topic)
+	if topicID == nil {
+		return err
+	}
+	lease.TopicID = *topicID
+	partitions := make([]int32, len(keys))
+	for i, key := range keys {
+		partitions[i] = key.Partition
+	}
+	list, _ := json.Marshal(partitions) // numbers always encode
+	now := tx.Now()
+	return tx.Query(tx.ctx, `
+UPDATE partition_leases SET lease_expires_at = max(lease_expires_at, $6)
+WHERE topic = $1 AND consumer_group = $2 AND partition_id IN (SELECT value FROM json_each($3))
+  AND agent_incarnation = $4 AND lease_expires_at > $5
+RETURNING partition_id, epoch, acquired_at, lease_expires_at`,
+		[]any{lease.Topic, lease.ConsumerGroup, string(list), int64(caller), now.UnixMilli(), now.Add(ttl).UnixMilli()},
+		func(rows sqlstore.Rows) error {
+			var partition, acquired, expires int64
+			for rows.Next() {
+				if err := rows.Scan(&partition, &lease.Epoch, &acquired, &expires); err != nil {
+					return err
+				}
+				lease.Partition, lease.AcquiredAt, lease.ExpiresAt = int32(partition), sqlstore.Time(acquired), sqlstore.Time(expires)
+				i, _ := slices.BinarySearch(partitions, lease.Partition)
+				leases[i] = lease
+			}
+			return nil
+		})
 }
 
 func (tx *txn) acquire(key metastore.LeaseKey, agentID string, caller rules.Incarnation, ttl time.Duration) (metastore.PartitionLease, error) {

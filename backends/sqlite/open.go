@@ -18,6 +18,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/coalesce"
 	"github.com/metastore/metastore/backends/internal/dsn"
 	"github.com/metastore/metastore/backends/internal/retry"
 	"github.com/metastore/metastore/backends/internal/rules"
@@ -58,7 +59,7 @@ type backend struct {
 	sqlstore.Reader
 	readers, writer *database
 	busy            retry.Policy
-	turn            chan struct{} // held while writing
+	writes          *coalesce.Queue[change]
 	// owned is true if the backend opened the databases itself.
 	owned bool
 }
@@ -69,8 +70,8 @@ func newBackend(readers, writer *sql.DB, cfg Config, opts metastore.Options) *ba
 		writer:  &database{DB: writer},
 		// Short pauses: SQLite has no queue for its lock, so a slow poller would starve.
 		busy: retry.Policy{First: 200 * time.Microsecond, Max: 4 * time.Millisecond, Budget: cmp.Or(cfg.BusyTimeout, defaultBusyTimeout)},
-		turn: make(chan struct{}, 1),
 	}
+	b.writes = coalesce.New(batchSize, 0, b.commit)
 	b.Reader = sqlstore.Reader{Query: b.read, Now: rules.Clock(opts.Now)}
 	return b
 }

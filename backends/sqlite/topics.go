@@ -10,33 +10,35 @@ import (
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
-// step is how many rows a long deletion removes in one transaction.
+// step is how many rows a long deletion or a batch of leases changes in one transaction.
 const step = 5000
 
 func (b *backend) CreateTopic(ctx context.Context, topic metastore.Topic) (metastore.Topic, error) {
 	for {
-		var inserted int
-		err := b.write(ctx, func(tx *txn) (err error) {
-			if _, err := tx.GetTopic(tx.ctx, topic.Name); !errors.Is(err, metastore.ErrNotFound) {
-				return cmp.Or(err, rules.ErrTopicExists)
-			}
-			topic.CreatedAt = rules.OrNow(topic.CreatedAt, tx.Now())
-			inserted, err = tx.exec(`
-INSERT INTO topics (name, topic_id, partition_count, retention_ns, config, base_epoch, created_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
-				topic.Name, topic.ID, topic.PartitionCount, int64(topic.Retention), sqlstore.JSON(topic.Config), topic.BaseEpoch, topic.CreatedAt.UnixMilli())
-			if inserted == 0 {
-				return err
-			}
-			return tx.addPartitions(topic.Name, 0, topic.PartitionCount)
-		})
-		if err != nil || inserted > 0 {
-			return topic, err
+		created, err := writeFor(ctx, b, func(tx *txn) (metastore.Topic, error) { return tx.createTopic(topic) })
+		if err != nil || created.Name != "" {
+			return created, err
 		}
-		if err := b.sweep(ctx, topic.Name); err != nil { // a deleted topic still has the name
-			return topic, err
+		if err := b.sweep(ctx, topic.Name); err != nil {
+			return created, err
 		}
 	}
+}
+
+// createTopic returns the zero Topic if a deleted one still has the name.
+func (tx *txn) createTopic(t metastore.Topic) (none metastore.Topic, err error) {
+	if _, err := tx.GetTopic(tx.ctx, t.Name); !errors.Is(err, metastore.ErrNotFound) {
+		return none, cmp.Or(err, rules.ErrTopicExists)
+	}
+	t.CreatedAt = rules.OrNow(t.CreatedAt, tx.Now())
+	inserted, err := tx.exec(`
+INSERT INTO topics (name, topic_id, partition_count, retention_ns, config, base_epoch, created_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
+		t.Name, t.ID, t.PartitionCount, int64(t.Retention), sqlstore.JSON(t.Config), t.BaseEpoch, t.CreatedAt.UnixMilli())
+	if inserted == 0 {
+		return none, err
+	}
+	return t, tx.addPartitions(t.Name, 0, t.PartitionCount)
 }
 
 func (tx *txn) addPartitions(topic string, from, count int32) error {
@@ -46,34 +48,29 @@ INSERT INTO partitions (topic, partition_id) SELECT $1, id FROM ids`, topic, fro
 	return err
 }
 
-func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore.TopicUpdate) (topic metastore.Topic, err error) {
-	err = b.write(ctx, func(tx *txn) error {
+func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore.TopicUpdate) (metastore.Topic, error) {
+	return writeFor(ctx, b, func(tx *txn) (metastore.Topic, error) {
 		old, err := tx.GetTopic(tx.ctx, name)
 		if err != nil {
-			return err
+			return old, err
 		}
-		if topic, err = rules.UpdateTopic(old, update); err != nil {
-			return err
+		topic, err := rules.UpdateTopic(old, update)
+		if err != nil {
+			return old, err
 		}
 		if _, err := tx.exec(`UPDATE topics SET partition_count = $2, retention_ns = $3, config = $4 WHERE name = $1`,
 			name, topic.PartitionCount, int64(topic.Retention), sqlstore.JSON(topic.Config)); err != nil {
-			return err
+			return old, err
 		}
-		return tx.addPartitions(name, old.PartitionCount, topic.PartitionCount)
+		return topic, tx.addPartitions(name, old.PartitionCount, topic.PartitionCount)
 	})
-	return topic, err
 }
 
 func (b *backend) DeleteTopic(ctx context.Context, name string) error {
-	var marked int
-	swept := false
-	err := b.write(ctx, func(tx *txn) (err error) {
-		if marked, err = tx.exec(`UPDATE topics SET deleting = 1 WHERE name = $1 AND NOT deleting`, name); err == nil {
-			swept, err = tx.sweepStep(name)
-		}
-		return err
+	marked, err := writeFor(ctx, b, func(tx *txn) (int, error) {
+		return tx.exec(`UPDATE topics SET deleting = 1 WHERE name = $1 AND NOT deleting`, name)
 	})
-	if err == nil && !swept {
+	if err == nil {
 		err = b.sweep(ctx, name)
 	}
 	if err == nil && marked == 0 {
@@ -85,10 +82,7 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 // sweep removes what is left of a topic that is marked as deleted, if there is one.
 func (b *backend) sweep(ctx context.Context, name string) (err error) {
 	for swept := false; !swept && err == nil; {
-		err = b.write(ctx, func(tx *txn) (err error) {
-			swept, err = tx.sweepStep(name)
-			return err
-		})
+		swept, err = writeFor(ctx, b, func(tx *txn) (bool, error) { return tx.sweepStep(name) })
 	}
 	return err
 }

@@ -1,0 +1,102 @@
+package coalesce
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// gated is a queue whose batches each wait to be let through. An odd item is refused.
+type gated struct {
+	*Queue[int]
+	batches chan []int
+	gate    chan struct{}
+}
+
+var errOdd = errors.New("odd")
+
+func newGated(size int, patience time.Duration) gated {
+	g := gated{batches: make(chan []int, capacity), gate: make(chan struct{})}
+	g.Queue = New(size, patience, func(_ context.Context, batch []*Write[int]) {
+		var items []int
+		for _, w := range batch {
+			if items = append(items, w.Item); w.Item%2 == 1 {
+				w.Err = errOdd
+			}
+		}
+		g.batches <- items
+		<-g.gate
+	})
+	return g
+}
+
+func (g gated) start(ctx context.Context, item int) chan error {
+	result := make(chan error, 1)
+	go func() { result <- g.Do(ctx, item) }()
+	synctest.Wait()
+	return result
+}
+
+func TestWaitersShareABatchAndGetTheirOwnResults(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, began := newGated(3, 0), time.Now()
+		impatient, cancel := context.WithCancel(t.Context())
+		lone, gone := g.start(t.Context(), 0), g.start(impatient, 8)
+		results := []chan error{g.start(t.Context(), 1), g.start(t.Context(), 2), g.start(t.Context(), 3), g.start(t.Context(), 4)}
+		cancel()
+		assert.ErrorIs(t, <-gone, context.Canceled)
+		assert.Empty(t, lone, "nobody is answered before the batch has run")
+
+		close(g.gate)
+		assert.Equal(t, []error{nil, errOdd, nil, errOdd, nil}, []error{<-lone, <-results[0], <-results[1], <-results[2], <-results[3]})
+		assert.Equal(t, [][]int{{0}, {1, 2, 3}, {4}}, [][]int{<-g.batches, <-g.batches, <-g.batches})
+		assert.Zero(t, time.Since(began), "no timer was waited for")
+	})
+}
+
+func TestAStuckBatchStopsHoldingUpTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGated(3, time.Second)
+		g.start(t.Context(), 0)
+		g.start(t.Context(), 2)
+		assert.Len(t, g.batches, 1)
+		time.Sleep(time.Second)
+		synctest.Wait()
+		assert.Len(t, g.batches, 2)
+		close(g.gate)
+	})
+}
+
+func TestTheQueueIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGated(100, 0)
+		var callers sync.WaitGroup
+		for range capacity + 50 {
+			callers.Go(func() { assert.NoError(t, g.Do(t.Context(), 0)) })
+		}
+		synctest.Wait()
+		assert.Len(t, g.waiting, capacity)
+		close(g.gate)
+		callers.Wait()
+	})
+}
+
+func TestNoCallerIsLostAndNoBatchesOverlap(t *testing.T) {
+	total := 0 // unguarded: the race detector checks that batches take turns
+	q := New(8, 0, func(_ context.Context, batch []*Write[int]) { total += len(batch) })
+	var callers sync.WaitGroup
+	for range 8 {
+		callers.Go(func() {
+			for range 2000 {
+				assert.NoError(t, q.Do(t.Context(), 0))
+			}
+		})
+	}
+	callers.Wait()
+	assert.Equal(t, 16_000, total)
+}
