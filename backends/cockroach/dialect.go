@@ -16,7 +16,7 @@ const now = `floor(now()::decimal * 1000)::int8`
 
 var (
 	names = strings.NewReplacer("{schema}", "public.", "{read_time}", now, "{write_time}", now, "{lock}", "", "{lock_exists}", "",
-		"::int4", "::int8")
+		"{patience}", "true", "::int4", "::int8")
 	cast = regexp.MustCompile(`(\$\d+)::(int8|text)`)
 )
 

@@ -34,6 +34,15 @@ WITH chosen AS (
   WHERE l.lease_expires_at > ` + clock + ` AND l.agent_incarnation = (SELECT incarnation FROM {schema}agents WHERE agent_id = $5::text)
 )` + storeChosen,
 
+	// The server plans a statement anew at each call, and this one has less to plan. Returning only
+	// columns lets it commit in one phase.
+	RenewOne: `
+UPDATE {schema}partition_leases l SET lease_expires_at = greatest(l.lease_expires_at, ` + clock + ` + $6::int8)
+FROM {schema}topics t
+WHERE l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3 AND t.name = $1 AND NOT t.deleting
+  AND l.lease_expires_at > ` + clock + ` AND l.agent_incarnation = (SELECT incarnation FROM {schema}agents WHERE agent_id = $5)
+RETURNING l.topic, l.consumer_group, l.partition_id, l.epoch, l.acquired_at, l.lease_expires_at, t.topic_id`,
+
 	Read: `
 SELECT k.*, ` + sqlstore.LeaseColumns + ` FROM ` + keys + topicOfKey + ` LEFT` + leaseOfKey,
 

@@ -16,6 +16,8 @@ func dialect(schema string) pgstore.Dialect {
 			"{schema}", pgx.Identifier{schema}.Sanitize()+".",
 			"{read_time}", `floor(date_part('epoch', statement_timestamp()) * 1000)::int8`,
 			"{write_time}", `floor(date_part('epoch', clock_timestamp()) * 1000)::int8`,
+			// A blocked row must not tie up a connection, or the writes that share its statement.
+			"{patience}", `(SELECT set_config('lock_timeout', '50ms', true)) IS NOT NULL`,
 			// Not FOR SHARE, which a deposed owner's overlapping writes could hold for ever.
 			"{lock}", "FOR NO KEY UPDATE",
 			"{lock_exists}", "FOR KEY SHARE",
@@ -23,8 +25,9 @@ func dialect(schema string) pgstore.Dialect {
 		Retry: retryContention,
 		Step:  50_000,
 		// Few enough that the reply fits a socket's buffers, so a frozen client cannot stall the commit.
-		Batch:  500,
-		Leases: leaseStatements,
+		Batch:   500,
+		Leases:  leaseStatements,
+		Grouped: groupedStatements,
 		Sweeps: []string{
 			sweep("partitions", "ORDER BY partition_id"),
 			sweep("partition_leases", "ORDER BY consumer_group, partition_id"),
@@ -39,12 +42,11 @@ DELETE FROM {schema}segments WHERE ctid = ANY (ARRAY(
 	}
 }
 
-// retryContention repeats a statement that the server rolled back. The first happens only where
-// the default isolation is above READ COMMITTED.
+// retryContention repeats a statement that the server rolled back.
 func retryContention(ctx context.Context, statement func() error) error {
 	return retry.Network.Do(ctx, func() error {
 		err := statement()
-		if state := pgstore.State(err); state == pgstore.SerializationFailure || state == pgstore.DeadlockDetected {
+		if pgstore.Contended(err) {
 			return retry.Again(err)
 		}
 		return err

@@ -3,7 +3,6 @@ package acceptance
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,16 +28,10 @@ func TestTenThousandPartitions(t *testing.T) {
 	for _, backend := range []testenv.Backend{testenv.SQLite, testenv.Postgres} {
 		t.Run(backend.Name, func(t *testing.T) {
 			store, ctx := testenv.Open(t, backend.DSN(t)), t.Context()
-			_, err := store.CreateTopic(ctx, metastore.Topic{Name: "wide", PartitionCount: count})
-			require.NoError(t, err)
+			granted := testenv.LeaseAll(t, store, "wide", "", count)
 			partitions, err := store.ListPartitions(ctx, "wide")
 			require.NoError(t, err)
 			require.Len(t, partitions, count)
-
-			require.NoError(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: "a"}))
-			granted, err := store.AcquirePartitionLeases(ctx, testenv.Keys("wide", "", count), "a", time.Hour)
-			require.NoError(t, err)
-			require.Len(t, granted, count)
 			listed, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{})
 			require.NoError(t, err)
 			require.True(t, slices.Equal(granted, listed))

@@ -41,3 +41,15 @@ func Keys(topic, group string, count int) []metastore.LeaseKey {
 	}
 	return keys
 }
+
+// LeaseAll makes a topic, and has the agent "a" hold all its partitions for a group, for an hour.
+func LeaseAll(tb testing.TB, store *metastore.Store, topic, group string, partitions int) []metastore.PartitionLease {
+	tb.Helper()
+	_, err := store.CreateTopic(tb.Context(), metastore.Topic{Name: topic, PartitionCount: int32(partitions)})
+	require.NoError(tb, err)
+	require.NoError(tb, store.RegisterAgent(tb.Context(), metastore.AgentInfo{ID: "a"}))
+	leases, err := store.AcquirePartitionLeases(tb.Context(), Keys(topic, group, partitions), "a", time.Hour)
+	require.NoError(tb, err)
+	require.Equal(tb, partitions, len(leases))
+	return leases
+}

@@ -30,6 +30,7 @@ type Dialect struct {
 	//	{schema}       stands before a table's name
 	//	{read_time}    the clock in milliseconds, as a statement began
 	//	{write_time}   the clock in milliseconds, as late as it can be read
+	//	{patience}     a true condition that makes the statement give up on a lock after a moment
 	//	{lock}         ends a SELECT whose rows must not change before the write commits
 	//	{lock_exists}  ends a SELECT whose rows must not be deleted before the write commits
 	Expand func(statement string) string
@@ -41,6 +42,8 @@ type Dialect struct {
 	Batch int
 
 	Leases LeaseStatements
+	// Grouped is the zero value where concurrent writes do not share a statement.
+	Grouped GroupedStatements
 	// Sweeps each delete up to $3 rows of the topic named $1 with ID $2, if it is marked as
 	// deleted, and select how many they found. They run in order, each until it finds none.
 	Sweeps []string
@@ -58,6 +61,8 @@ type Backend struct {
 	dialect  Dialect
 	expanded sync.Map // statement text, to the same with its placeholders filled
 
+	commit, raise, release frequent
+
 	// open ends at Close, and with it the statements under way, for which a pool would wait.
 	open     context.Context
 	shut     context.CancelFunc
@@ -69,6 +74,9 @@ func New(pool *pgxpool.Pool, ownsPool bool, dialect Dialect, opts metastore.Opti
 	b := &Backend{pool: pool, ownsPool: ownsPool, dialect: dialect}
 	b.open, b.shut = context.WithCancel(context.Background())
 	b.Query = b.run
+	b.commit = b.newFrequent(commitOffset, dialect.Grouped.Commit)
+	b.raise = b.newFrequent(raiseWatermark, dialect.Grouped.Raise)
+	b.release = b.newFrequent(releaseLease, dialect.Grouped.Release)
 	if opts.Now != nil {
 		b.Now = rules.Clock(opts.Now)
 	}

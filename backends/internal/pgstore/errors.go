@@ -13,8 +13,9 @@ import (
 
 // The SQLSTATEs that the backends act on.
 const (
-	SerializationFailure = "40001"
-	DeadlockDetected     = "40P01"
+	serializationFailure = "40001"
+	deadlockDetected     = "40P01"
+	lockTimeout          = "55P03"
 	UniqueViolation      = "23505"
 	DuplicateTable       = "42P07"
 	UnknownSetting       = "42704"
@@ -50,4 +51,10 @@ func translate(err error) error {
 		err = fmt.Errorf("%w; behind a transaction pooler, add default_query_exec_mode=exec to the DSN", err)
 	}
 	return rules.Unavailable(err)
+}
+
+// Contended reports whether the server rolled a statement back because of another.
+func Contended(err error) bool {
+	state := State(err)
+	return state == serializationFailure || state == deadlockDetected || state == lockTimeout
 }

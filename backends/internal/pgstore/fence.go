@@ -10,18 +10,23 @@ import (
 	"github.com/metastore/metastore/backends/internal/retry"
 )
 
-// Guarded is a write in its two forms. Its first arguments are $1 the topic, $2 the group and $3
+// guarded is a write in its two forms. Its first arguments are $1 the topic, $2 the group and $3
 // the partition of the lease that guards it, and $4 the handle's clock. A fence follows the rest.
-type Guarded struct{ fenced, unfenced string }
+type guarded struct {
+	fenced, unfenced string
+	own              int // how many arguments stand between the clock and the fence
+}
 
-// Guard fills the {guard} of a statement that has so many arguments before the fence's two.
+// guard fills the {guard} of a statement that has so many arguments before the fence's two.
 //
 // A fenced write locks the lease's row, so that a grant comes wholly before it or wholly after.
 // An unfenced one locks its partition's. A sweep deletes those rows first, and so cannot miss what
 // the write adds.
-func Guard(arguments int, statement string) Guarded {
+//
+// A frequent one returns a column rather than a constant, which lets CockroachDB commit in one phase.
+func guard(arguments int, statement string) guarded {
 	// The clock and the group are mentioned so that they have a type in every statement.
-	const typed = `$2::text IS NOT NULL AND coalesce($4::int8, 0) IS NOT NULL AND `
+	const typed = `{patience} AND $2::text IS NOT NULL AND coalesce($4::int8, 0) IS NOT NULL AND `
 	fenced := fmt.Sprintf(`
   EXISTS (SELECT 1 FROM {schema}topics WHERE name = $1 AND topic_id = $%d AND NOT deleting) AND
   EXISTS (SELECT 1 FROM {schema}partition_leases
@@ -30,30 +35,20 @@ func Guard(arguments int, statement string) Guarded {
 	const unfenced = `
   EXISTS (SELECT 1 FROM {schema}topics WHERE name = $1 AND NOT deleting) AND
   EXISTS (SELECT 1 FROM {schema}partitions WHERE topic = $1 AND partition_id = $3 {lock_exists})`
-	return Guarded{
+	return guarded{
+		own:      arguments - 4,
 		fenced:   strings.ReplaceAll(statement, "{guard}", typed+fenced),
 		unfenced: strings.ReplaceAll(statement, "{guard}", typed+unfenced),
 	}
 }
 
-// bind picks a write's form and puts together its arguments.
-func (b *Backend) bind(write Guarded, key metastore.LeaseKey, fence metastore.Fence, own ...any) (string, []any) {
-	args := append(append(make([]any, 0, len(own)+6), key.Topic, key.ConsumerGroup, key.Partition, b.clock()), own...)
+// bind picks a write's form and puts together its arguments, with as many of own as it takes.
+func (b *Backend) bind(g guarded, key metastore.LeaseKey, fence metastore.Fence, own ...any) (string, []any) {
+	args := append(append(make([]any, 0, len(own)+6), key.Topic, key.ConsumerGroup, key.Partition, b.clock()), own[:g.own]...)
 	if fence == metastore.Unfenced {
-		return write.unfenced, args
+		return g.unfenced, args
 	}
-	return write.fenced, append(args, fence.TopicID, fence.Epoch)
-}
-
-// write runs a guarded statement that returns a row if it applied.
-func (b *Backend) write(ctx context.Context, write Guarded, key metastore.LeaseKey, fence metastore.Fence, own ...any) error {
-	return retry.Network.Do(ctx, func() error {
-		statement, args := b.bind(write, key, fence, own...)
-		if applied, err := b.exec(ctx, statement, args...); applied || err != nil {
-			return err
-		}
-		return b.refusal(ctx, key, fence)
-	})
+	return g.fenced, append(args, fence.TopicID, fence.Epoch)
 }
 
 // refusal says why a guarded statement changed nothing, or that it is worth another try.

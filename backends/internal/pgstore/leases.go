@@ -19,6 +19,8 @@ type LeaseStatements struct {
 	// Renew extends the keys that are live and the agent's. It returns for each its topic, group,
 	// partition, epoch, acquired_at, lease_expires_at and topic_id.
 	Renew string
+	// RenewOne, if not empty, is Renew for a single key, whose $1 to $3 are no arrays.
+	RenewOne string
 	// Read selects each key that has a partition, with sqlstore.LeaseColumns.
 	Read string
 	// Seed gives each key that has a partition a row with epoch 0, unless it has a row. It is empty
@@ -67,7 +69,7 @@ func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 func (b *Backend) acquire(ctx context.Context, c *claim) error {
 	open := c.keys
 	return retry.Network.Do(ctx, func() error {
-		if err := b.store(ctx, c, b.dialect.Leases.Renew, open); err != nil {
+		if err := b.renew(ctx, c, open); err != nil {
 			return err
 		}
 		if open = c.lacking(open); len(open) == 0 {
@@ -104,6 +106,13 @@ func (b *Backend) acquire(ctx context.Context, c *claim) error {
 	})
 }
 
+func (b *Backend) renew(ctx context.Context, c *claim, keys []metastore.LeaseKey) error {
+	if one := b.dialect.Leases.RenewOne; one != "" && len(keys) == 1 {
+		return b.store(ctx, c, one, []any{keys[0].Topic, keys[0].ConsumerGroup, keys[0].Partition})
+	}
+	return b.store(ctx, c, b.dialect.Leases.Renew, keyArrays(keys))
+}
+
 func (b *Backend) grant(ctx context.Context, c *claim, caller rules.Incarnation, free []sqlstore.Lease) error {
 	var (
 		keys, unseeded  []metastore.LeaseKey
@@ -125,11 +134,11 @@ func (b *Backend) grant(ctx context.Context, c *claim, caller rules.Incarnation,
 	if len(keys) == 0 {
 		return nil
 	}
-	return b.store(ctx, c, b.dialect.Leases.Grant, keys, int64(caller), topicIDs, epochs, expires)
+	return b.store(ctx, c, b.dialect.Leases.Grant, keyArrays(keys), int64(caller), topicIDs, epochs, expires)
 }
 
 // store runs Renew or Grant, and notes the leases that it returns.
-func (b *Backend) store(ctx context.Context, c *claim, statement string, keys []metastore.LeaseKey, more ...any) error {
+func (b *Backend) store(ctx context.Context, c *claim, statement string, keys []any, more ...any) error {
 	var lease metastore.PartitionLease
 	var acquired, expires int64
 	columns := []any{&lease.Topic, &lease.ConsumerGroup, &lease.Partition, &lease.Epoch, &acquired, &expires, &lease.TopicID}
@@ -138,7 +147,7 @@ func (b *Backend) store(ctx context.Context, c *claim, statement string, keys []
 		lease.LeaderAgentID, lease.AcquiredAt, lease.ExpiresAt = c.agentID, sqlstore.Time(acquired), sqlstore.Time(expires)
 		return lease, err
 	}
-	args := append(append(keyArrays(keys), b.clock(), c.agentID, c.ttl.Milliseconds()), more...)
+	args := append(append(keys, b.clock(), c.agentID, c.ttl.Milliseconds()), more...)
 	leases, err := sqlstore.Collect(ctx, b.run, scan, statement, args...)
 	for _, lease := range leases {
 		*c.slot(lease.LeaseKey) = lease
@@ -170,11 +179,11 @@ func keyArrays(keys []metastore.LeaseKey) []any {
 	return []any{topics, groups, partitions}
 }
 
-var releaseLease = Guard(4, `
+var releaseLease = guard(4, `
 UPDATE {schema}partition_leases SET leader_agent_id = '', agent_incarnation = 0, lease_expires_at = 0
-WHERE topic = $1 AND consumer_group = $2 AND partition_id = $3 AND {guard} RETURNING 1`)
+WHERE topic = $1 AND consumer_group = $2 AND partition_id = $3 AND {guard} RETURNING partition_id`)
 
 // ReleasePartitionLease implements metastore.MetadataStore.
 func (b *Backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	return b.write(ctx, releaseLease, lease.LeaseKey, lease.Fence())
+	return b.release(ctx, write{key: lease.LeaseKey, fence: lease.Fence()})
 }

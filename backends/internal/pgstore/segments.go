@@ -17,7 +17,7 @@ const takeTurn = `
   WHERE topic = $1 AND partition_id = $3 AND {guard}
     AND segment_version = (SELECT segment_version FROM {schema}partitions WHERE topic = $1 AND partition_id = $3)`
 
-var addSegment = Guard(12, `
+var addSegment = guard(12, `
 WITH turn AS (`+takeTurn+`
     AND coalesce((SELECT base_offset FROM {schema}segments WHERE topic = $1 AND partition_id = $3 AND end_offset >= $5
                   ORDER BY end_offset LIMIT 1) > $6::int8, true)
@@ -55,12 +55,12 @@ func (b *Backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 // DeleteSegmentsBefore implements metastore.MetadataStore.
 func (b *Backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (total int, err error) {
 	key := metastore.LeaseKey{Topic: topic, Partition: partition}
-	write := Guard(6, `
+	step := guard(6, `
 WITH turn AS (`+takeTurn+` RETURNING 1), gone AS (`+b.dialect.DeleteSegments+`)
 SELECT (SELECT count(*) FROM gone) FROM turn`)
 	for deleted := b.dialect.Step; deleted == b.dialect.Step; total += deleted {
 		err := retry.Network.Do(ctx, func() (err error) {
-			statement, args := b.bind(write, key, fence, offset, b.dialect.Step)
+			statement, args := b.bind(step, key, fence, offset, b.dialect.Step)
 			if deleted, err = sqlstore.One(ctx, b.run, sqlstore.Value[int], retry.ErrAgain, statement, args...); err == retry.ErrAgain { //nolint:errorlint // One returns it as given
 				return b.refusal(ctx, key, fence)
 			}

@@ -103,11 +103,11 @@ func (b *Backend) sweep(ctx context.Context, name string) error {
 	return err
 }
 
-var raiseWatermark = Guard(5, `
+var raiseWatermark = guard(5, `
 UPDATE {schema}partitions SET high_watermark = greatest(high_watermark, $5::int8)
-WHERE topic = $1 AND partition_id = $3 AND {guard} RETURNING 1`)
+WHERE topic = $1 AND partition_id = $3 AND {guard} RETURNING partition_id`)
 
 // UpdateHighWatermark implements metastore.MetadataStore.
 func (b *Backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
-	return b.write(ctx, raiseWatermark, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, offset)
+	return b.raise(ctx, write{key: metastore.LeaseKey{Topic: topic, Partition: partition}, fence: fence, offset: offset})
 }

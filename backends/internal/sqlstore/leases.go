@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,20 +23,28 @@ func (l Lease) Claim(agentID string, caller rules.Incarnation, ttl time.Duration
 	return rules.Claim{Key: l.LeaseKey, TopicID: l.TopicID, BaseEpoch: l.BaseEpoch, AgentID: agentID, Incarnation: caller, TTL: ttl}
 }
 
+const termColumns = `t.topic_id, t.base_epoch, coalesce(l.epoch, 0), coalesce(l.leader_agent_id, ''),
+       coalesce(l.agent_incarnation, 0), coalesce(l.acquired_at, 0), coalesce(l.lease_expires_at, 0), {read_time}`
+
+const holderOfLease = `(SELECT a.incarnation FROM {schema}agents a WHERE a.agent_id = l.leader_agent_id)`
+
 // LeaseColumns are what LeaseScanner reads after the key's topic, group and partition: from a
-// topic t, a lease l that may be absent, and its holder a.
-const LeaseColumns = `t.topic_id, t.base_epoch, coalesce(l.epoch, 0), coalesce(l.leader_agent_id, ''),
-       coalesce(l.agent_incarnation, 0), coalesce(l.acquired_at, 0), coalesce(l.lease_expires_at, 0),
-       coalesce((SELECT a.incarnation FROM {schema}agents a WHERE a.agent_id = l.leader_agent_id), 0), {read_time}`
+// topic t, a lease l that may be absent, and its holder.
+const LeaseColumns = termColumns + `, coalesce(` + holderOfLease + `, 0)`
 
 // LeaseScanner returns a scanner of a key and LeaseColumns. Call it before the query.
 func (r Reader) LeaseScanner() func(Rows) (Lease, error) {
-	clock := r.Clock()
-	return func(rows Rows) (l Lease, err error) {
-		var incarnation, acquired, expires, holder, now int64
-		err = rows.Scan(&l.Topic, &l.ConsumerGroup, &l.Partition, &l.TopicID, &l.BaseEpoch, &l.Epoch, &l.LeaderAgentID,
-			&incarnation, &acquired, &expires, &holder, &now)
-		l.Incarnation, l.Holder = rules.Incarnation(incarnation), rules.Incarnation(holder)
+	var (
+		clock = r.Clock()
+		l     Lease
+		// Of the drivers' own types, which scan without reflection.
+		partition, incarnation, acquired, expires, now, holder int64
+	)
+	columns := []any{&l.Topic, &l.ConsumerGroup, &partition, &l.TopicID, &l.BaseEpoch, &l.Epoch, &l.LeaderAgentID,
+		&incarnation, &acquired, &expires, &now, &holder}
+	return func(rows Rows) (Lease, error) {
+		err := rows.Scan(columns...)
+		l.Partition, l.Incarnation, l.Holder = int32(partition), rules.Incarnation(incarnation), rules.Incarnation(holder)
 		l.AcquiredAt, l.ExpiresAt, l.Now = Time(acquired), Time(expires), clock(now)
 		return l, err
 	}
@@ -68,13 +77,28 @@ func (r Reader) Incarnation(ctx context.Context, agentID string) (rules.Incarnat
 	return rules.Incarnation(incarnation), err
 }
 
-// GetPartitionLease implements metastore.MetadataStore.
+// GetPartitionLease implements metastore.MetadataStore. It is frequent, so it reads less than Lease.
 func (r Reader) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (metastore.PartitionLease, error) {
-	lease, err := r.Lease(ctx, key)
-	if err == nil && !lease.Live(lease.Holder, lease.Now) {
-		return metastore.PartitionLease{}, rules.ErrNoLease
+	clock := r.Clock()
+	var row struct { // one allocation for all that is scanned
+		metastore.PartitionLease
+		acquired, expires, now int64
 	}
-	return lease.PartitionLease, err
+	err := r.Query(ctx, `
+SELECT t.topic_id, l.leader_agent_id, l.epoch, l.acquired_at, l.lease_expires_at, {read_time}
+FROM {schema}partition_leases l, {schema}topics t
+WHERE l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3 AND t.name = $1 AND NOT t.deleting
+  AND l.agent_incarnation = `+holderOfLease, []any{key.Topic, key.ConsumerGroup, int64(key.Partition)}, func(rows Rows) error {
+		if row.Epoch = 0; !rows.Next() {
+			return nil
+		}
+		return rows.Scan(&row.TopicID, &row.LeaderAgentID, &row.Epoch, &row.acquired, &row.expires, &row.now)
+	})
+	row.LeaseKey, row.AcquiredAt, row.ExpiresAt = key, Time(row.acquired), Time(row.expires)
+	if err != nil || row.Epoch == 0 || !clock(row.now).Before(row.ExpiresAt) {
+		return metastore.PartitionLease{}, cmp.Or(err, rules.ErrNoLease)
+	}
+	return row.PartitionLease, nil
 }
 
 // ListPartitionLeases implements metastore.MetadataStore.
@@ -93,8 +117,9 @@ func (r Reader) ListPartitionLeases(ctx context.Context, filter metastore.LeaseF
 		}
 		return metastore.PartitionLease{}, err
 	}, `
-SELECT l.topic, l.consumer_group, l.partition_id, `+LeaseColumns+`
+SELECT l.topic, l.consumer_group, l.partition_id, `+termColumns+`, coalesce(a.incarnation, 0)
 FROM {schema}partition_leases l JOIN {schema}topics t ON t.name = l.topic
+LEFT JOIN {schema}agents a ON a.agent_id = l.leader_agent_id
 WHERE NOT t.deleting`+where.text+`
 ORDER BY l.topic, l.consumer_group, l.partition_id`, where.args...)
 	return rules.Granted(leases), err
