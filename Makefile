@@ -2,11 +2,16 @@
 BACKENDS ?=
 export BACKENDS
 
+# For "make bench": which benchmarks, how many slices of each contender, and how many runs.
+BENCH ?= .
+ROUNDS ?= 10
+COUNT ?= 1
+
 MATRIX := go run ./internal/matrix
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
-.PHONY: test test-compose chaos lint
+.PHONY: test test-compose chaos bench lint
 
 test:
 	$(MATRIX) -race -count=1 -timeout=30m -p=3 -parallel=6
@@ -16,6 +21,9 @@ test-compose:
 
 chaos:
 	METASTORE_TEST_CHAOS=full $(MATRIX) exec go test -C internal/chaos -count=1 -timeout=60m -parallel=16
+
+bench:
+	$(MATRIX) exec go test -C internal/bench -run='^$$' -bench='$(BENCH)' -benchtime=$(ROUNDS)x -count=$(COUNT) -timeout=2h
 
 lint: $(LINT)
 	go build ./...
