@@ -11,7 +11,8 @@
 // The tables are those of the migrations package. Every write takes the file's one write lock
 // first, and only then reads the clock and the rows it decides by. So a check and its write are
 // atomic across all processes, and no transaction has to upgrade a read lock. Reads are single
-// statements, which in WAL mode neither wait for a writer nor hold one up.
+// statements, which in WAL mode neither wait for a writer nor hold one up. Concurrent writes run
+// one after another inside a shared transaction, and none is answered before it commits.
 //
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps
 // the rest in short transactions so that renewals are not held up. Whoever next deletes or creates
