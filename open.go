@@ -1,6 +1,7 @@
 package metastore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -19,6 +20,8 @@ type Opener func(ctx context.Context, dsn string, opts Options) (MetadataStore, 
 type Options struct {
 	// Now replaces the store's clock for this handle. If nil, the backend uses its own.
 	Now func() time.Time
+	// Observer is for the Store; a backend has no use for it.
+	Observer Observer
 }
 
 // Option changes how a store is opened.
@@ -76,7 +79,9 @@ func Open(ctx context.Context, dsn string, opts ...Option) (*Store, error) {
 	if err != nil {
 		return nil, &callError{op: "Open", subject: scheme, cause: withContextError(ctx, err)}
 	}
-	return New(backend, opts...), nil
+	store := New(backend, opts...)
+	store.name = cmp.Or(builtIn[scheme], scheme)
+	return store, nil
 }
 
 func resolve(opts []Option) Options {

@@ -15,8 +15,10 @@ import (
 //
 // Its methods keep the rules written on [MetadataStore], [TopicUpdater] and [LeaseBatcher].
 type Store struct {
-	backend MetadataStore
-	closed  atomic.Bool
+	backend  MetadataStore
+	name     string
+	observer Observer
+	closed   atomic.Bool
 }
 
 var (
@@ -28,7 +30,7 @@ var (
 // New wraps a backend that is already open, and so already has its clock: [WithClock] does not
 // reach it.
 func New(backend MetadataStore, opts ...Option) *Store {
-	return &Store{backend: backend}
+	return &Store{backend: backend, name: packageOf(backend), observer: resolve(opts).Observer}
 }
 
 // Close closes the backend if it is an [io.Closer]. It ends no lease. Later calls give
@@ -57,7 +59,7 @@ func named(name string) func() string {
 }
 
 // exec is the one path from a Store to its backend.
-func (s *Store) exec(ctx context.Context, c call, do func(context.Context) error) error {
+func (s *Store) exec(ctx context.Context, c call, do func(context.Context) error) (failure error) {
 	err := c.invalid
 	switch {
 	case err != nil:
@@ -66,6 +68,11 @@ func (s *Store) exec(ctx context.Context, c call, do func(context.Context) error
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	default:
+		if s.observer != nil {
+			var done func(error)
+			ctx, done = s.observer.StoreCall(ctx, s.name, c.op)
+			defer func() { done(failure) }()
+		}
 		if err = do(ctx); err == nil {
 			return nil
 		}

@@ -20,6 +20,7 @@ type Assignment struct {
 	stop, unhold context.CancelCauseFunc
 	returned     signal // raised once the handler has returned for good
 	expiry       *time.Timer
+	ended        func(cause error) // tells the observer
 
 	// Guarded by c.mu.
 	lease    metastore.PartitionLease
@@ -71,7 +72,10 @@ func (a *Assignment) explain(err error) error {
 
 // start begins work on a lease whose acquire was sent at the given time. c.mu is held.
 func (c *Coordinator) start(lease metastore.PartitionLease, sent time.Time) {
-	a := &Assignment{c: c, fence: lease.Fence(), lease: lease, renewed: sent, returned: newSignal()}
+	a := &Assignment{c: c, fence: lease.Fence(), lease: lease, renewed: sent, returned: newSignal(), ended: func(error) {}}
+	if observer, ok := c.store.Observer().(Observer); ok {
+		a.ended = observer.Assigned(c.life, lease)
+	}
 	a.held, a.unhold = context.WithCancelCause(c.life)
 	a.ctx, a.stop = context.WithCancelCause(a.held)
 	a.expiry = time.AfterFunc(time.Until(sent.Add(c.cfg.safeFor())), func() { a.unhold(ErrLeaseLost) })
@@ -120,6 +124,7 @@ func (a *Assignment) drain() {
 		a.log(slog.LevelError, "handler did not return within DrainTimeout; giving the partition up")
 	}
 	a.unhold(context.Cause(a.ctx))
+	a.ended(context.Cause(a.held))
 	if errors.Is(context.Cause(a.held), ErrLeaseLost) {
 		a.log(slog.LevelWarn, "lease lost")
 	}

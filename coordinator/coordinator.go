@@ -29,6 +29,13 @@ var (
 // with backoff.
 type Handler func(ctx context.Context, a *Assignment) error
 
+// Observer is a [metastore.Observer] that also follows the coordinators on its store.
+type Observer interface {
+	// Assigned is called, and must not block, as a member starts on a partition. The function that
+	// it returns is called once the handler is drained, with the cause with which Held ended.
+	Assigned(ctx context.Context, lease metastore.PartitionLease) (ended func(cause error))
+}
+
 // Coordinator is one member of a group. Its methods are safe for concurrent use.
 type Coordinator struct {
 	store *metastore.Store

@@ -23,6 +23,9 @@ func init() {
 	metastore.Register("cockroach", open)
 }
 
+// backend makes the shared implementation this package's, which is how a Store names it.
+type backend struct{ *pgstore.Backend }
+
 // Config is what a DSN's parameters say, for New.
 type Config struct {
 	// NoMigrate is migrate=false: a missing database or table is ErrIncompatible, not created.
@@ -35,11 +38,11 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 	if pool == nil {
 		return nil, fmt.Errorf("cockroach.New: %w: pool must not be nil", metastore.ErrInvalid)
 	}
-	backend, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
+	attached, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
 	if err != nil {
 		return nil, fmt.Errorf("cockroach.New: %w", err)
 	}
-	return metastore.New(backend, opts...), nil
+	return metastore.New(attached, opts...), nil
 }
 
 func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
@@ -70,7 +73,7 @@ func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, 
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	return b, nil
+	return backend{b}, nil
 }
 
 func checkServer(ctx context.Context, b *pgstore.Backend, params map[string]string) error {

@@ -28,6 +28,9 @@ const (
 	maxIdentifier = 63 // bytes; the server would silently cut a longer one
 )
 
+// backend makes the shared implementation this package's, which is how a Store names it.
+type backend struct{ *pgstore.Backend }
+
 // Config is what a DSN's parameters say, for New.
 type Config struct {
 	// Schema holds the store's tables. "" means "metastore".
@@ -43,11 +46,11 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 		return nil, fmt.Errorf("postgres.New: %w: pool must not be nil", metastore.ErrInvalid)
 	}
 	cfg.Schema = cmp.Or(cfg.Schema, defaultSchema)
-	backend, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
+	attached, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
 	if err != nil {
 		return nil, fmt.Errorf("postgres.New: %w", err)
 	}
-	return metastore.New(backend, opts...), nil
+	return metastore.New(attached, opts...), nil
 }
 
 func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
@@ -77,7 +80,7 @@ func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, 
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	return b, nil
+	return backend{b}, nil
 }
 
 func checkSchemaName(name string) error {

@@ -1,0 +1,108 @@
+package telemetry_test
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	"go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/memory"
+	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/telemetry"
+)
+
+func setUp() (metastore.Option, *tracetest.SpanRecorder, *metric.ManualReader) {
+	spans, metrics := tracetest.NewSpanRecorder(), metric.NewManualReader()
+	return telemetry.Option(telemetry.Config{
+		TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans)), MeterProvider: metric.NewMeterProvider(metric.WithReader(metrics)),
+	}), spans, metrics
+}
+
+// collect returns each series' sum or count, by its name and attributes.
+func collect(t *testing.T, reader *metric.ManualReader) map[string]int64 {
+	var data metricdata.ResourceMetrics
+	require.NoError(t, reader.Collect(t.Context(), &data))
+	series := map[string]int64{}
+	name := func(m metricdata.Metrics, attributes attribute.Set) string {
+		return strings.ReplaceAll(m.Name+" "+attributes.Encoded(attribute.DefaultEncoder()), "metastore.", "")
+	}
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		switch points := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			for _, p := range points.DataPoints {
+				series[name(m, p.Attributes)] = p.Value
+			}
+		case metricdata.Histogram[float64]:
+			for _, p := range points.DataPoints {
+				series[name(m, p.Attributes)] = int64(p.Count)
+			}
+		}
+	}
+	return series
+}
+
+type down struct{ metastore.MetadataStore }
+
+func (down) ListTopics(context.Context) ([]metastore.Topic, error) {
+	return nil, metastore.ErrUnavailable
+}
+
+func TestEachCallIsASpanAndAPoint(t *testing.T) {
+	option, spans, metrics := setUp()
+	store, err := metastore.Open(t.Context(), "memory://", option)
+	require.NoError(t, err)
+	require.NoError(t, store.DeregisterAgent(t.Context(), "a"))
+	require.Error(t, memory.New(option).DeleteTopic(t.Context(), "t"))
+	_, err = metastore.New(down{}, option).ListTopics(t.Context())
+	require.Error(t, err)
+
+	assert.Equal(t, map[string]int64{
+		"call.duration backend=memory,operation=DeregisterAgent,outcome=ok":             1,
+		"call.duration backend=memory,operation=DeleteTopic,outcome=not_found":          1,
+		"call.duration backend=telemetry_test,operation=ListTopics,outcome=unavailable": 1,
+	}, collect(t, metrics))
+	statuses := map[string]codes.Code{}
+	for _, span := range spans.Ended() {
+		statuses[span.Name()] = span.Status().Code
+	}
+	assert.Equal(t, map[string]codes.Code{"metastore.DeregisterAgent": codes.Unset, "metastore.DeleteTopic": codes.Unset, "metastore.ListTopics": codes.Error}, statuses)
+}
+
+func TestTheSameOptionCoversTheCoordinator(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		option, _, metrics := setUp()
+		store := memory.New(option)
+		_, err := store.CreateTopic(t.Context(), metastore.Topic{Name: "t", PartitionCount: 3})
+		require.NoError(t, err)
+		c, err := coordinator.New(store, coordinator.Config{ConsumerGroup: "g", Topics: []string{"t"}, Logger: slog.New(slog.DiscardHandler)})
+		require.NoError(t, err)
+		counts := func() []int64 {
+			time.Sleep(5 * time.Second)
+			series := collect(t, metrics)
+			const where = " consumer_group=g,topic=t"
+			return []int64{series["coordinator.partitions"+where], series["coordinator.handovers"+where], series["coordinator.leases_lost"+where]}
+		}
+		ctx, stop := context.WithCancel(t.Context())
+		go func() {
+			assert.NoError(t, c.Run(ctx, func(ctx context.Context, _ *coordinator.Assignment) error { <-ctx.Done(); return nil }))
+		}()
+
+		assert.Equal(t, []int64{3, 0, 0}, counts())
+		require.NoError(t, store.DeregisterAgent(ctx, c.AgentID()))
+		assert.Equal(t, []int64{3, 0, 3}, counts())
+		stop()
+		assert.Equal(t, []int64{0, 3, 3}, counts())
+	})
+}
