@@ -18,16 +18,23 @@ func freshPrefix(tb testing.TB, server string) string {
 	tb.Cleanup(func() {
 		ctx, cancel := cleanupContext()
 		defer cancel()
-		cfg := api.DefaultNonPooledConfig()
-		cfg.Address, cfg.Datacenter, cfg.Token = u.Host, u.Query().Get("dc"), cmp.Or(u.Query().Get("token"), cfg.Token)
-		if secure, _ := strconv.ParseBool(u.Query().Get("tls")); secure {
-			cfg.Scheme = "https"
-		}
-		client, err := api.NewClient(cfg)
-		require.NoError(tb, err)
+		client, prefix := ConsulClient(tb, u.String())
 		// The store's sessions end by their TTL.
-		_, err = client.KV().DeleteTree(u.Path[1:]+"/", new(api.WriteOptions).WithContext(ctx))
+		_, err := client.KV().DeleteTree(prefix, new(api.WriteOptions).WithContext(ctx))
 		require.NoError(tb, err)
 	})
 	return u.String()
+}
+
+// ConsulClient returns a client of a DSN's server that keeps no idle connection, and the prefix with
+// its closing slash.
+func ConsulClient(tb testing.TB, dsn string) (client *api.Client, prefix string) {
+	u, cfg := parse(tb, dsn), api.DefaultNonPooledConfig()
+	cfg.Address, cfg.Datacenter, cfg.Token = u.Host, u.Query().Get("dc"), cmp.Or(u.Query().Get("token"), cfg.Token)
+	if secure, _ := strconv.ParseBool(u.Query().Get("tls")); secure {
+		cfg.Scheme = "https"
+	}
+	client, err := api.NewClient(cfg)
+	require.NoError(tb, err)
+	return client, u.Path[1:] + "/"
 }

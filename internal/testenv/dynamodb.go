@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"os"
@@ -35,13 +36,8 @@ func freshTable(tb testing.TB, server string) string {
 	tb.Cleanup(func() {
 		ctx, cancel := cleanupContext()
 		defer cancel()
-		cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(u.Query().Get("region")))
-		require.NoError(tb, err)
-		if endpoint := u.Query().Get("endpoint"); endpoint != "" {
-			cfg.BaseEndpoint = &endpoint
-		}
-		cfg.HTTPClient = oneShotClient()
-		_, err = dynamodb.NewFromConfig(cfg).DeleteTable(ctx, &dynamodb.DeleteTableInput{TableName: &u.Host})
+		client, table := DynamoDBClient(tb, u.String())
+		_, err := client.DeleteTable(ctx, &dynamodb.DeleteTableInput{TableName: &table})
 		if _, neverMade := errors.AsType[*types.ResourceNotFoundException](err); !neverMade {
 			require.NoError(tb, err)
 		}
@@ -49,7 +45,14 @@ func freshTable(tb testing.TB, server string) string {
 	return u.String()
 }
 
-// oneShotClient leaves no idle connection for a leak check to find.
-func oneShotClient() *http.Client {
-	return &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}}
+// DynamoDBClient returns a client of a DSN's server that keeps no idle connection, and the table.
+func DynamoDBClient(tb testing.TB, dsn string) (client *dynamodb.Client, table string) {
+	u := parse(tb, dsn)
+	cfg, err := config.LoadDefaultConfig(context.Background(), config.WithRegion(u.Query().Get("region")))
+	require.NoError(tb, err)
+	if endpoint := u.Query().Get("endpoint"); endpoint != "" {
+		cfg.BaseEndpoint = &endpoint
+	}
+	cfg.HTTPClient = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}}
+	return dynamodb.NewFromConfig(cfg), u.Host
 }

@@ -1,0 +1,131 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/metastore/metastore"
+)
+
+const (
+	formatName    = "metastore-export"
+	formatVersion = 1
+)
+
+type recordType string
+
+const (
+	headerRecord    recordType = "header"
+	topicRecord     recordType = "topic"
+	watermarkRecord recordType = "watermark"
+	segmentRecord   recordType = "segment"
+	offsetRecord    recordType = "offset"
+	endRecord       recordType = "end"
+)
+
+// dataTypes are in the order in which a topic's records come.
+var dataTypes = []recordType{topicRecord, watermarkRecord, segmentRecord, offsetRecord}
+
+// record is one line of an export. A field that is absent is zero.
+type record struct {
+	Type    recordType `json:"type"`
+	Format  string     `json:"format,omitempty"`
+	Version int64      `json:"version,omitempty"`
+	Records int64      `json:"records,omitempty"`
+
+	Topic       string            `json:"topic,omitempty"`
+	Partitions  int32             `json:"partitions,omitempty"`
+	Retention   time.Duration     `json:"retention_ns,omitempty"`
+	Config      map[string]string `json:"config,omitempty"`
+	Epoch       int64             `json:"highest_epoch,omitempty"`
+	Group       string            `json:"group,omitempty"`
+	Partition   int32             `json:"partition,omitempty"`
+	Offset      int64             `json:"offset,omitempty"`
+	Metadata    string            `json:"metadata,omitempty"`
+	BaseOffset  int64             `json:"base_offset,omitempty"`
+	EndOffset   int64             `json:"end_offset,omitempty"`
+	ID          string            `json:"id,omitempty"`
+	RecordCount int64             `json:"record_count,omitempty"`
+	SizeBytes   int64             `json:"size_bytes,omitempty"`
+	Bucket      string            `json:"bucket,omitempty"`
+	Key         string            `json:"key,omitempty"`
+	CreatedAt   time.Time         `json:"created_at,omitzero"`
+
+	Check string `json:"check"`
+}
+
+// records is a stream that ends at its first error.
+type records = iter.Seq2[record, error]
+
+// canonical spells a record's values in a way that does not depend on how its JSON was written.
+// It is part of the format, and must never change for version 1.
+func (r record) canonical() []byte {
+	out := make([]byte, 0, 256)
+	for _, n := range []int64{r.Version, r.Records, int64(r.Partitions), int64(r.Retention), r.Epoch, int64(r.Partition), r.Offset,
+		r.BaseOffset, r.EndOffset, r.RecordCount, r.SizeBytes, r.CreatedAt.UnixMilli()} {
+		out = binary.BigEndian.AppendUint64(out, uint64(n))
+	}
+	texts := []string{string(r.Type), r.Format, r.Topic, r.Group, r.Metadata, r.ID, r.Bucket, r.Key}
+	for _, key := range slices.Sorted(maps.Keys(r.Config)) {
+		texts = append(texts, key, r.Config[key])
+	}
+	for _, text := range texts {
+		out = append(binary.BigEndian.AppendUint32(out, uint32(len(text))), text...)
+	}
+	return out
+}
+
+// checksum is the CRC-32 of all the records so far, so damage shows at the line where it is.
+type checksum uint32
+
+func (c *checksum) add(r record) string {
+	*c = checksum(crc32.Update(uint32(*c), crc32.IEEETable, r.canonical()))
+	return fmt.Sprintf("%08x", uint32(*c))
+}
+
+// compare orders data records as an export has them. Equal means of the same thing.
+func compare(a, b record) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(slices.Index(dataTypes, a.Type), slices.Index(dataTypes, b.Type)),
+		cmp.Compare(a.Group, b.Group), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.EndOffset, b.EndOffset))
+}
+
+func (r record) describe() string {
+	switch r.Type {
+	case watermarkRecord:
+		return fmt.Sprintf("the watermark of partition %d", r.Partition)
+	case segmentRecord:
+		return fmt.Sprintf("segment %d-%d of partition %d", r.BaseOffset, r.EndOffset, r.Partition)
+	case offsetRecord:
+		return fmt.Sprintf("the offset of group %q on partition %d", r.Group, r.Partition)
+	}
+	return "its settings, creation time or epochs"
+}
+
+// put stores a data record.
+func (r record) put(ctx context.Context, to *metastore.Store) (err error) {
+	switch r.Type {
+	case topicRecord:
+		_, err = to.CreateTopic(ctx, metastore.Topic{
+			Name: r.Topic, PartitionCount: r.Partitions, Retention: r.Retention, Config: r.Config, CreatedAt: r.CreatedAt, BaseEpoch: r.Epoch,
+		})
+	case watermarkRecord:
+		err = to.UpdateHighWatermark(ctx, r.Topic, r.Partition, r.Offset, metastore.Unfenced)
+	case segmentRecord:
+		err = to.AddSegment(ctx, metastore.SegmentInfo{
+			ID: r.ID, Topic: r.Topic, Partition: r.Partition, BaseOffset: r.BaseOffset, EndOffset: r.EndOffset,
+			RecordCount: r.RecordCount, SizeBytes: r.SizeBytes, Bucket: r.Bucket, Key: r.Key, CreatedAt: r.CreatedAt,
+		}, metastore.Unfenced)
+	case offsetRecord:
+		err = to.CommitOffset(ctx, metastore.ConsumerOffset{
+			ConsumerGroup: r.Group, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Metadata: r.Metadata,
+		}, metastore.Unfenced)
+	}
+	return err
+}

@@ -1,0 +1,101 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+
+	"github.com/metastore/metastore"
+)
+
+// pageSize is how many segments are in memory at once.
+const pageSize = 2000
+
+// errStopped ends a reading whose consumer has seen enough.
+var errStopped = errors.New("stopped")
+
+// stream turns a function that emits records into a stream.
+func stream(produce func(emit func(record) error) error) records {
+	return func(yield func(record, error) bool) {
+		err := produce(func(r record) error {
+			if !yield(r, nil) {
+				return errStopped
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(record{}, err)
+		}
+	}
+}
+
+// readStore streams a store's data in the order of an export.
+func readStore(ctx context.Context, store *metastore.Store) records {
+	return stream(func(emit func(record) error) error {
+		topics, err := store.ListTopics(ctx)
+		for _, topic := range topics {
+			if err := emitTopic(ctx, store, topic, emit); err != nil {
+				return err
+			}
+		}
+		return err
+	})
+}
+
+func emitTopic(ctx context.Context, store *metastore.Store, t metastore.Topic, emit func(record) error) error {
+	epoch, err := highestEpoch(ctx, store, t)
+	if err != nil {
+		return err
+	}
+	if err := emit(record{
+		Type: topicRecord, Topic: t.Name, Partitions: t.PartitionCount, Retention: t.Retention, Config: t.Config, CreatedAt: t.CreatedAt, Epoch: epoch,
+	}); err != nil {
+		return err
+	}
+	partitions, err := store.ListPartitions(ctx, t.Name)
+	for _, p := range partitions {
+		if err == nil && p.HighWatermark > 0 && p.ID < t.PartitionCount { // a live topic may have grown
+			err = emit(record{Type: watermarkRecord, Topic: t.Name, Partition: p.ID, Offset: p.HighWatermark})
+		}
+	}
+	for partition := int32(0); partition < t.PartitionCount && err == nil; partition++ {
+		err = emitSegments(ctx, store, t.Name, partition, emit)
+	}
+	if err != nil {
+		return err
+	}
+	offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{Topic: t.Name})
+	for _, o := range offsets {
+		if err == nil && o.Partition < t.PartitionCount {
+			err = emit(record{Type: offsetRecord, Topic: t.Name, Group: o.ConsumerGroup, Partition: o.Partition, Offset: o.Offset, Metadata: o.Metadata})
+		}
+	}
+	return err
+}
+
+func emitSegments(ctx context.Context, store *metastore.Store, topic string, partition int32, emit func(record) error) error {
+	for from := int64(0); from >= 0; { // from wraps after a segment that ends at the highest offset
+		page, err := store.ListSegments(ctx, topic, partition, from, pageSize)
+		for _, s := range page {
+			if err := emit(record{
+				Type: segmentRecord, Topic: topic, Partition: partition, BaseOffset: s.BaseOffset, EndOffset: s.EndOffset,
+				ID: s.ID, RecordCount: s.RecordCount, SizeBytes: s.SizeBytes, Bucket: s.Bucket, Key: s.Key, CreatedAt: s.CreatedAt,
+			}); err != nil {
+				return err
+			}
+			from = s.EndOffset + 1
+		}
+		if len(page) < pageSize {
+			return err
+		}
+	}
+	return nil
+}
+
+func highestEpoch(ctx context.Context, store *metastore.Store, topic metastore.Topic) (int64, error) {
+	leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{Topic: topic.Name, IncludeEnded: true})
+	highest := topic.BaseEpoch
+	for _, lease := range leases {
+		highest = max(highest, lease.Epoch)
+	}
+	return highest, err
+}
