@@ -3,9 +3,12 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"runtime/debug"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,7 +24,8 @@ const (
 type app struct {
 	in          io.Reader
 	out, errOut io.Writer
-	json        bool
+	dsn         string
+	json, yes   bool
 	// started is set once the arguments have been accepted, so an error before it is one of usage.
 	started bool
 }
@@ -39,7 +43,7 @@ func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 		return 0
 	}
 	fmt.Fprintln(errOut, "error:", printable(hideSecrets(strings.TrimPrefix(err.Error(), "metastore: "))))
-	if a.started {
+	if _, misused := errors.AsType[usageError](err); a.started && !misused {
 		return exitFailure
 	}
 	fmt.Fprintf(errOut, "Run '%s --help' for usage.\n", command.CommandPath())
@@ -48,13 +52,21 @@ func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "metastore",
-		Short:         "Check, inspect and move the metadata of a streaming system",
+		Use:   "metastore",
+		Short: "Check, inspect and move the metadata of a streaming system",
+		Example: `  export METASTORE_DSN=sqlite:meta.db
+  metastore topics create orders --partitions 12
+  metastore status
+  source <(metastore completion bash)`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON, for scripts")
-	root.AddCommand(a.conform())
+	root.PersistentFlags().StringVar(&a.dsn, "dsn", "", "the store, such as sqlite:meta.db (default $"+dsnVariable+")")
+	root.PersistentFlags().BoolVarP(&a.yes, "yes", "y", false, "do not ask before destroying anything")
+	root.AddCommand(a.status(), a.topics(), a.agents(), a.leases(), a.segments(), a.offsets(), a.migrate(),
+		a.copy(), a.export(), a.importFile(), a.serve(), a.conform())
 	return root
 }
 
@@ -64,6 +76,51 @@ func (a *app) action(run func(ctx context.Context, args []string) error) func(*c
 		a.started = true
 		return run(command.Context(), args)
 	}
+}
+
+// usageError is a mistake in the arguments that shows only once a command has started.
+type usageError string
+
+func (u usageError) Error() string { return string(u) }
+
+// parent makes a command that only holds others. Unlike cobra's default, a wrong one is an error.
+func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(c *cobra.Command, _ []string) error { return c.Help() }}
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
+		command.Example += first + "\n"
+	}
+	command.Example = strings.TrimSuffix(command.Example, "\n")
+	command.AddCommand(children...)
+	return command
+}
+
+// operands requires exactly the arguments named.
+func operands(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != len(names) {
+			return fmt.Errorf("expected %s, but got %d argument(s)", strings.Join(names, " "), len(args))
+		}
+		return nil
+	}
+}
+
+func parseNumber[N int32 | int64](name, text string) (N, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 || int64(N(n)) != n {
+		return 0, usageError(fmt.Sprintf("%s must be a whole number from 0, not %q", name, text))
+	}
+	return N(n), nil
+}
+
+// release is set by the linker in the archives of "make dist".
+var release string
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && release == "" {
+		return info.Main.Version
+	}
+	return release
 }
 
 var urlInText = regexp.MustCompile(`(?i)([a-z]+://)[^\s"]*(@|token=|password=)[^\s"]*`)

@@ -22,12 +22,15 @@ func (a *app) conform() *cobra.Command {
 		Short: "Run the conformance suite on an empty store",
 		Long: `Run the conformance suite on a store, to certify a deployment. The store is created if it is
 missing, must be empty, and is left empty; nothing else may use it meanwhile. With no DSN a
-temporary SQLite file is used. The exit code is 1 if a case fails.`,
+temporary SQLite file is used, whatever METASTORE_DSN says. The exit code is 1 if a case fails.`,
 		Example: `  metastore conform
   metastore conform 'postgres://app@db:6432/app?schema=conform&default_query_exec_mode=exec'
   metastore conform --json 'dynamodb://conform?region=eu-west-1'`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: a.action(func(ctx context.Context, args []string) (err error) {
+			if len(args) == 0 && a.dsn != "" {
+				args = []string{a.dsn}
+			}
 			if len(args) == 0 {
 				dir, mkdirErr := os.MkdirTemp("", "metastore-conform")
 				if mkdirErr != nil {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 
 	"golang.org/x/term"
@@ -72,3 +73,71 @@ func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
+
+// list prints items as a JSON array, or as a table with a row for each.
+func list[T any](a *app, items []T, row func(T) []string, header ...string) error {
+	if a.json {
+		return printJSON(a.out, append([]T{}, items...))
+	}
+	rows := newTable(header...)
+	for _, item := range items {
+		rows.add(row(item)...)
+	}
+	return rows.print(a.out)
+}
+
+// done reports a change: its result as JSON, or a sentence.
+func done[T any](a *app, result T, sentence string) error {
+	if a.json {
+		return printJSON(a.out, result)
+	}
+	_, err := fmt.Fprintln(a.out, printable(sentence))
+	return err
+}
+
+func mapped[T, U any](items []T, convert func(T) U) []U {
+	out := make([]U, len(items))
+	for i, item := range items {
+		out[i] = convert(item)
+	}
+	return out
+}
+
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339)
+}
+
+// span writes a duration in whole days where it is that, and otherwise without zero parts.
+func span(d time.Duration) string {
+	if d >= day && d%day == 0 {
+		return number(d/day) + "d"
+	}
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}
+
+const day = 24 * time.Hour
+
+// ranges writes ascending partitions as in "0-3,7", with at most limit parts.
+func ranges(partitions []int32, limit int) string {
+	var parts []string
+	for from := 0; from < len(partitions); {
+		to := from
+		for to+1 < len(partitions) && partitions[to+1] == partitions[to]+1 {
+			to++
+		}
+		part := number(partitions[from])
+		if to > from {
+			part += "-" + number(partitions[to])
+		}
+		if len(parts) == limit {
+			return strings.Join(parts, ",") + ",..."
+		}
+		parts, from = append(parts, part), to+1
+	}
+	return strings.Join(parts, ",")
+}
+
+func groupLabel(group string) string { return cmp.Or(group, "(leader)") }

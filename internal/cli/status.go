@@ -1,0 +1,196 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/overview"
+)
+
+// What fits one screen, whatever the size of the store.
+const agentRows, groupRows, ownersShown, rangesShown = 6, 10, 3, 3
+
+type statusView struct {
+	Agents []agentView      `json:"agents"`
+	Topics []overview.Topic `json:"topics"`
+}
+
+func (a *app) status() *cobra.Command {
+	var (
+		watch, all bool
+		interval   time.Duration
+		topic      string
+	)
+	command := &cobra.Command{
+		Use: "status", Short: "Show the agents, who owns what, and each group's lag", Args: cobra.NoArgs,
+		Long: `Show the agents, who owns what, and each group's lag, on one screen. Where there is more than fits,
+stale agents, unowned partitions and the most lag come first.`,
+		Example: "  metastore status --watch\n  metastore status --topic orders --all",
+		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, _ []string) error {
+			show := func(out io.Writer) error {
+				view, err := readStatus(ctx, store, topic)
+				if err != nil {
+					return err
+				}
+				if a.json {
+					return printJSON(out, view)
+				}
+				return view.print(out, all)
+			}
+			if !watch {
+				return show(a.out)
+			}
+			return a.watch(ctx, interval, show)
+		}),
+	}
+	command.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing it until interrupted")
+	command.Flags().DurationVar(&interval, "interval", 2*time.Second, "how often --watch looks")
+	command.Flags().BoolVar(&all, "all", false, "leave nothing out, and list each owner's partitions")
+	command.Flags().StringVar(&topic, "topic", "", "only this topic")
+	return command
+}
+
+// watch outlasts an outage: it shows the error in place of figures that would be stale.
+func (a *app) watch(ctx context.Context, interval time.Duration, show func(io.Writer) error) error {
+	if interval <= 0 {
+		return usageError("--interval must be positive")
+	}
+	for {
+		var frame bytes.Buffer
+		if !a.json {
+			if isTerminal(a.out) {
+				frame.WriteString("\x1b[H\x1b[2J")
+			}
+			fmt.Fprintln(&frame, timestamp(time.Now().UTC()))
+		}
+		failure := show(&frame)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if _, err := frame.WriteTo(a.out); err != nil {
+			return err
+		}
+		if failure != nil {
+			fmt.Fprintln(a.errOut, "error:", printable(failure.Error()))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(interval):
+		}
+	}
+}
+
+func readStatus(ctx context.Context, store *metastore.Store, topic string) (view statusView, err error) {
+	if view.Agents, err = readAgents(ctx, store, metastore.AgentFilter{}); err != nil {
+		return view, err
+	}
+	if topic == "" {
+		view.Topics, err = overview.Topics(ctx, store)
+	} else {
+		view.Topics = make([]overview.Topic, 1)
+		view.Topics[0], err = overview.ReadTopic(ctx, store, topic)
+	}
+	return view, err
+}
+
+// work is a row of the status: one group on one topic.
+type work struct {
+	topic overview.Topic
+	overview.Group
+}
+
+func (w work) lag() int64 { return *cmp.Or(w.Lag, new(int64)) }
+
+func (v statusView) print(out io.Writer, all bool) error {
+	var rows []work
+	held, unowned, live := map[string]int{}, 0, 0
+	for _, topic := range v.Topics {
+		for _, group := range topic.Groups {
+			rows, unowned = append(rows, work{topic, group}), unowned+len(group.Unowned)
+			for _, owner := range group.Owners {
+				held[owner.Agent] += len(owner.Partitions)
+			}
+		}
+	}
+	for _, agent := range v.Agents {
+		if agent.Live {
+			live++
+		}
+	}
+	fmt.Fprintf(out, "%d live agent(s), %d stale; %d topic(s); %d unowned partition(s)\n", live, len(v.Agents)-live, len(v.Topics), unowned)
+
+	agents := section[agentView]{"agents", v.Agents, agentRows, func(a, b agentView) int {
+		// The longest silent of those that hold something, then the rest.
+		return cmp.Or(cmp.Compare(min(held[b.ID], 1), min(held[a.ID], 1)), a.LastHeartbeat.Compare(b.LastHeartbeat))
+	}}
+	groups := section[work]{"rows", rows, groupRows, func(a, b work) int {
+		return cmp.Or(cmp.Compare(min(len(b.Unowned), 1), min(len(a.Unowned), 1)), cmp.Compare(b.lag(), a.lag()))
+	}}
+	err := errors.Join(
+		agents.print(out, all, func(a agentView) []string { return []string{a.ID, a.Address, a.heartbeat(), number(held[a.ID])} },
+			"AGENT", "ADDRESS", "HEARTBEAT", "LEASES"),
+		groups.print(out, all, func(w work) []string { return w.cells(all) }, "TOPIC", "GROUP", "PARTITIONS", "LAG", "UNOWNED", "OWNERS"),
+	)
+	if !all {
+		return err
+	}
+	var owners [][]string
+	for _, w := range rows {
+		for _, owner := range w.Owners {
+			owners = append(owners, []string{w.topic.Name, groupLabel(w.Name), owner.Agent, ranges(owner.Partitions, math.MaxInt)})
+		}
+	}
+	return errors.Join(err, section[[]string]{items: owners}.print(out, true, slices.Clone, "TOPIC", "GROUP", "OWNER", "PARTITIONS"))
+}
+
+func (w work) cells(all bool) []string {
+	var lag, unowned string
+	if w.Lag != nil {
+		lag = number(*w.Lag)
+	}
+	if limit := rangesShown; len(w.Unowned) > 0 {
+		if all {
+			limit = math.MaxInt
+		}
+		unowned = fmt.Sprintf("%d (%s)", len(w.Unowned), ranges(w.Unowned, limit))
+	}
+	size := func(a, b overview.Owner) int { return len(a.Partitions) - len(b.Partitions) }
+	owners := strings.Join(mapped(w.Owners, func(o overview.Owner) string { return fmt.Sprintf("%s: %d", o.Agent, len(o.Partitions)) }), ", ")
+	if len(w.Owners) > ownersShown {
+		owners = fmt.Sprintf("%d agents, %d to %d each", len(w.Owners), len(slices.MinFunc(w.Owners, size).Partitions), len(slices.MaxFunc(w.Owners, size).Partitions))
+	}
+	return []string{w.topic.Name, groupLabel(w.Name), number(w.topic.Partitions), lag, unowned, owners}
+}
+
+// section is a table that keeps to so many rows, the most pressing.
+type section[T any] struct {
+	noun     string
+	items    []T
+	limit    int
+	pressing func(a, b T) int
+}
+
+func (s section[T]) print(out io.Writer, all bool, row func(T) []string, header ...string) error {
+	if len(s.items) == 0 {
+		return nil
+	}
+	shown := s.items
+	if !all && len(shown) > s.limit {
+		shown = slices.SortedStableFunc(slices.Values(shown), s.pressing)[:s.limit]
+		defer fmt.Fprintf(out, "... and %d more %s; see --all\n", len(s.items)-s.limit, s.noun)
+	}
+	fmt.Fprintln(out)
+	return (&table{rows: append([][]string{header}, mapped(shown, row)...)}).print(out)
+}

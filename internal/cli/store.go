@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/metastore/metastore"
+)
+
+const dsnVariable = "METASTORE_DSN"
+
+// access says whether opening a store may create or migrate it.
+type access int
+
+const (
+	existing  access = iota // never
+	creating                // unless the DSN says migrate=false
+	migrating               // whatever the DSN says
+)
+
+func (how access) apply(dsn string) string {
+	place, query, _ := strings.Cut(strings.TrimSpace(dsn), "?")
+	if how == creating || !strings.Contains(place, ":") { // a DSN with no scheme gets Open's error as it is
+		return dsn
+	}
+	params := slices.DeleteFunc(strings.Split(query, "&"), func(p string) bool { return p == "" || strings.HasPrefix(p, "migrate=") })
+	return place + "?" + strings.Join(append(params, "migrate="+strconv.FormatBool(how == migrating)), "&")
+}
+
+func open(ctx context.Context, dsn string, how access) (*metastore.Store, error) {
+	store, err := metastore.Open(ctx, how.apply(dsn))
+	if how == existing && errors.Is(err, metastore.ErrIncompatible) && strings.Contains(err.Error(), "migrate=false") {
+		err = fmt.Errorf("%w\nThis command never creates or migrates a store. Check the DSN, or run 'metastore migrate'", err)
+	}
+	return store, err
+}
+
+func with(ctx context.Context, dsn string, how access, use func(*metastore.Store) error) error {
+	store, err := open(ctx, dsn, how)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(store), store.Close())
+}
+
+func (a *app) chosenDSN() (string, error) {
+	if dsn := cmp.Or(a.dsn, os.Getenv(dsnVariable)); dsn != "" {
+		return dsn, nil
+	}
+	return "", usageError("no store is named: pass --dsn or set " + dsnVariable + ", as in sqlite:meta.db")
+}
+
+func (a *app) withStore(ctx context.Context, how access, use func(*metastore.Store) error) error {
+	dsn, err := a.chosenDSN()
+	if err != nil {
+		return err
+	}
+	return with(ctx, dsn, how, use)
+}
+
+// onStore makes the RunE of a command on a store that exists.
+func (a *app) onStore(run func(ctx context.Context, store *metastore.Store, args []string) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		return a.withStore(ctx, existing, func(store *metastore.Store) error { return run(ctx, store, args) })
+	})
+}
+
+// confirm asks a question on the terminal, unless --yes was given.
+func (a *app) confirm(ctx context.Context, question string) error {
+	if a.yes {
+		return nil
+	}
+	fmt.Fprintf(a.errOut, "%s [y/N] ", printable(question))
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.in).ReadString('\n') // no answer is a no
+		answers <- line
+	}()
+	var answer string
+	select {
+	case answer = <-answers:
+	case <-ctx.Done():
+	}
+	if !strings.HasSuffix(answer, "\n") || !isTerminal(a.in) {
+		fmt.Fprintln(a.errOut)
+	}
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("not confirmed, so nothing was changed; --yes skips the question")
+	}
+	return nil
+}
+
+func (a *app) migrate() *cobra.Command {
+	return &cobra.Command{
+		Use: "migrate", Short: "Create the store, or bring it up to this release's format", Args: cobra.NoArgs,
+		Example: "  metastore migrate --dsn postgres://admin@db/app",
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			return a.withStore(ctx, migrating, func(store *metastore.Store) error {
+				return done(a, map[string]string{"backend": store.Backend()}, "The "+store.Backend()+" store is up to date.")
+			})
+		}),
+	}
+}
+
+// completeTopic completes a command's first argument with the store's topics.
+func (a *app) completeTopic(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
+	defer cancel()
+	if len(args) == 0 {
+		_ = a.withStore(ctx, existing, func(store *metastore.Store) error { // a shell has nowhere to show an error
+			topics, err := store.ListTopics(ctx)
+			names = mapped(topics, func(t metastore.Topic) string { return t.Name })
+			return err
+		})
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// requireTopic turns a mistyped filter into an error, where a list would just be empty.
+func requireTopic(ctx context.Context, store *metastore.Store, name string) (err error) {
+	if name != "" {
+		_, err = store.GetTopic(ctx, name)
+	}
+	return err
+}
