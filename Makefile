@@ -11,7 +11,7 @@ MATRIX := go run ./internal/matrix
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
-.PHONY: test test-compose chaos bench lint
+.PHONY: test test-compose chaos bench dist lint
 
 test:
 	$(MATRIX) -race -count=1 -timeout=30m -p=3 -parallel=6
@@ -24,6 +24,9 @@ chaos:
 
 bench:
 	$(MATRIX) exec go test -C internal/bench -run='^$$' -bench='$(BENCH)' -benchtime=$(ROUNDS)x -count=$(COUNT) -timeout=2h
+
+dist:
+	scripts/dist.sh
 
 lint: $(LINT)
 	go build ./...

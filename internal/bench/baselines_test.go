@@ -146,7 +146,7 @@ FROM (SELECT %d + a.d * 1000 + b.d * 100 + c.d * 10 + e.d AS n FROM %[4]s a, %[4
 // consulClient returns a client of the DSN's server, and a folder for keys that are not the store's.
 func consulClient(b *testing.B, dsn string) (*api.Client, string) {
 	u, err := url.Parse(dsn)
-	require.True(b, err == nil)
+	require.True(b, err == nil, "the DSN is a URL")
 	cfg := api.DefaultConfig()
 	cfg.Address, cfg.Token = u.Host, cmp.Or(u.Query().Get("token"), cfg.Token)
 	cfg.Transport.MaxIdleConnsPerHost, cfg.Transport.MaxConnsPerHost = 64, 64
