@@ -146,7 +146,7 @@ func (c claimant) load(ctx context.Context, v view, slots []slot, now time.Time)
 		if s.last, err = v.term(s.path, s.key, topic.ID); err != nil {
 			return nil, err
 		}
-		if running(s.last, now) && s.last.LeaderAgentID != c.agentID {
+		if s.last.Running(now) && s.last.LeaderAgentID != c.agentID {
 			rivals[s.last.LeaderAgentID] = true
 		}
 	}

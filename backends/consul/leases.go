@@ -34,9 +34,6 @@ func (v view) term(path string, key metastore.LeaseKey, topicID string) (rules.T
 	}}, err
 }
 
-// running reports whether a term is live provided that its holder is still registered.
-func running(t rules.Term, now time.Time) bool { return t.Live(t.Incarnation, now) }
-
 // holders reads the registrations of agents that hold terms read earlier. One that still has the
 // term's incarnation had it all along, and one that has lost it never gets it back.
 func (b *backend) holders(ctx context.Context, ids map[string]bool) (view, error) {
@@ -89,7 +86,7 @@ func (b *backend) GetPartitionLease(ctx context.Context, key metastore.LeaseKey)
 		return none, err
 	}
 	term, err := v.term(path, key, s.ID)
-	if err == nil && running(term, now) {
+	if err == nil && term.Running(now) {
 		v, err = b.read(ctx, b.key(registrations, term.LeaderAgentID))
 	}
 	if err != nil {

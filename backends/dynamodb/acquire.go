@@ -195,7 +195,7 @@ func (a acquisition) decide(x *bid, found map[key]item, caller rules.Incarnation
 		return w, false
 	}
 	last, holder := termOf(x.key, h.id, found[slotKey(h.id, x.key)]), caller
-	if last.LeaderAgentID != a.agentID && running(last, now) {
+	if last.LeaderAgentID != a.agentID && last.Running(now) {
 		// One read is no snapshot, but what two in a row agree on was all true between them.
 		if current := (sighting{last, caller}); x.seen != current {
 			x.seen = current

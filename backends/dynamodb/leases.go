@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/rules"
@@ -17,9 +16,6 @@ func termOf(k metastore.LeaseKey, topicID string, slot item) rules.Term {
 	}}
 }
 
-// running reports whether a term is live provided that its holder is still registered.
-func running(t rules.Term, now time.Time) bool { return t.Live(t.Incarnation, now) }
-
 func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (metastore.PartitionLease, error) {
 	now := b.now()
 	h, slot, err := b.locate(ctx, k)
@@ -27,7 +23,7 @@ func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (
 		return metastore.PartitionLease{}, err
 	}
 	term := termOf(k, h.id, slot)
-	if err != nil || !running(term, now) {
+	if err != nil || !term.Running(now) {
 		return metastore.PartitionLease{}, rules.ErrNoLease
 	}
 	holder, err := b.get(ctx, registrationKey(term.LeaderAgentID))
@@ -51,7 +47,7 @@ func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.Leas
 	var holders []key
 	for i, s := range slots {
 		terms[i] = termOf(s.lease, s.topicID, s.item)
-		if id := terms[i].LeaderAgentID; running(terms[i], now) && (filter.AgentID == "" || filter.AgentID == id) {
+		if id := terms[i].LeaderAgentID; terms[i].Running(now) && (filter.AgentID == "" || filter.AgentID == id) {
 			holders = append(holders, registrationKey(id))
 		}
 	}

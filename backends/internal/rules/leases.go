@@ -34,6 +34,10 @@ func (t Term) Live(holder Incarnation, now time.Time) bool {
 	return t.Incarnation != 0 && t.Incarnation == holder && now.Before(t.ExpiresAt)
 }
 
+// Running reports whether the term is live provided that its holder is still registered, and so
+// whether the registration is worth reading.
+func (t Term) Running(now time.Time) bool { return t.Live(t.Incarnation, now) }
+
 // Ended returns the term as a list shows it once it is not live.
 func (t Term) Ended() metastore.PartitionLease {
 	return metastore.PartitionLease{LeaseKey: t.LeaseKey, TopicID: t.TopicID, Epoch: t.Epoch}
