@@ -62,6 +62,7 @@ type Backend struct {
 	expanded sync.Map // statement text, to the same with its placeholders filled
 
 	commit, raise, release frequent
+	trim                   guarded
 
 	// open ends at Close, and with it the statements under way, for which a pool would wait.
 	open     context.Context
@@ -74,6 +75,7 @@ func New(pool *pgxpool.Pool, ownsPool bool, dialect Dialect, opts metastore.Opti
 	b := &Backend{pool: pool, ownsPool: ownsPool, dialect: dialect}
 	b.open, b.shut = context.WithCancel(context.Background())
 	b.Query = b.run
+	b.trim = trimStep(dialect.DeleteSegments)
 	b.commit = b.newFrequent(commitOffset, dialect.Grouped.Commit)
 	b.raise = b.newFrequent(raiseWatermark, dialect.Grouped.Raise)
 	b.release = b.newFrequent(releaseLease, dialect.Grouped.Release)

@@ -52,19 +52,28 @@ func (b *Backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 	})
 }
 
+// trimStep wraps a dialect's DeleteSegments. It selects the count, or no row if it had no turn.
+func trimStep(deleteSegments string) guarded {
+	return guard(6, `
+WITH turn AS (`+takeTurn+` RETURNING 1), gone AS (`+deleteSegments+`)
+SELECT (SELECT count(*) FROM gone) FROM turn`)
+}
+
 // DeleteSegmentsBefore implements metastore.MetadataStore.
 func (b *Backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (total int, err error) {
 	key := metastore.LeaseKey{Topic: topic, Partition: partition}
-	step := guard(6, `
-WITH turn AS (`+takeTurn+` RETURNING 1), gone AS (`+b.dialect.DeleteSegments+`)
-SELECT (SELECT count(*) FROM gone) FROM turn`)
 	for deleted := b.dialect.Step; deleted == b.dialect.Step; total += deleted {
-		err := retry.Network.Do(ctx, func() (err error) {
-			statement, args := b.bind(step, key, fence, offset, b.dialect.Step)
-			if deleted, err = sqlstore.One(ctx, b.run, sqlstore.Value[int], retry.ErrAgain, statement, args...); err == retry.ErrAgain { //nolint:errorlint // One returns it as given
+		err := retry.Network.Do(ctx, func() error {
+			statement, args := b.bind(b.trim, key, fence, offset, b.dialect.Step)
+			counts, err := sqlstore.Collect(ctx, b.run, sqlstore.Value[int], statement, args...)
+			if err != nil {
+				return err
+			}
+			if len(counts) == 0 {
 				return b.refusal(ctx, key, fence)
 			}
-			return err
+			deleted = counts[0]
+			return nil
 		})
 		if err != nil {
 			return total, err
