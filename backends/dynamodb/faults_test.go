@@ -299,3 +299,25 @@ func TestOverlapWithASegmentThatDoesNotShowYet(t *testing.T) {
 	}))
 	require.ErrorIs(t, store.AddSegment(t.Context(), metastore.SegmentInfo{Topic: "orders", BaseOffset: 5, EndOffset: 15}, metastore.Unfenced), metastore.ErrConflict)
 }
+
+// A second renewal would store an expiry that readers see and no call returns.
+func TestABatchWhoseGrantLosesRenewsOnlyOnce(t *testing.T) {
+	p := newProxy(t)
+	var ticks atomic.Int64
+	store := testenv.Open(t, p.dsn, metastore.WithClock(func() time.Time { return time.UnixMilli(ticks.Add(1)) }))
+	testenv.Lease(t, store, "orders", "a", time.Hour)
+	var renewals, grants atomic.Int32
+	p.inject(func(c *call) reply {
+		if c.op == "UpdateItem" {
+			renewals.Add(1)
+		} else if c.op == "TransactWriteItems" && grants.Add(1) == 1 {
+			return cancellation("ConditionalCheckFailed")
+		}
+		return c.forward()
+	})
+	leases, err := store.AcquirePartitionLeases(t.Context(), testenv.Keys("orders", "", 2), "a", time.Hour)
+	require.NoError(t, err)
+	assert.Len(t, leases, 2)
+	assert.EqualValues(t, 2, grants.Load())
+	assert.EqualValues(t, 1, renewals.Load())
+}
