@@ -27,15 +27,6 @@ var pastCaps = []int{26, 65, 101, 129}
 // pastPage is one more than the largest of the usual caps on a page.
 const pastPage = 1025
 
-// affordable sizes data that serves a single check: past a transaction on any store, and past a
-// page where writes are cheap.
-func (h *harness) affordable() int {
-	if h.inProcess() {
-		return pastPage
-	}
-	return slices.Max(pastCaps)
-}
-
 // heavyItems of heavyMap's size fill more than a page, by count or by bytes.
 const heavyItems = 130
 
@@ -71,7 +62,7 @@ func manySegments(h *harness) {
 func manyOffsets(h *harness) {
 	const large = pastPage
 	h.createTopic(orders, large)
-	all := make([]metastore.ConsumerOffset, large+h.affordable())
+	all := make([]metastore.ConsumerOffset, 2*large)
 	for i := range all {
 		key := metastore.LeaseKey{Topic: orders, Partition: int32(i % large), ConsumerGroup: list(billing, "shipping")[i/large]}
 		all[i] = h.offsetAt(key, int64(i))
@@ -120,17 +111,17 @@ func manyLeases(h *harness) {
 }
 
 func manyWatermarks(h *harness) {
-	n := h.affordable()
-	h.createTopic(orders, int32(n))
-	all := newPartitions(orders, int32(n))
+	const n = pastPage
+	h.createTopic(orders, n)
+	all := newPartitions(orders, n)
 	h.bulk(n, "watermarks of different partitions are all raised", func(i int) error {
 		all[i].HighWatermark = int64(i + 1)
 		return h.a.UpdateHighWatermark(h.ctx, orders, all[i].ID, all[i].HighWatermark, metastore.Unfenced)
 	})
 	equalList(h, all, h.partitions(orders), "a list holds every watermark, however many pages it takes")
 	h.deleteTopic(orders)
-	h.createTopic(orders, int32(n))
-	equalList(h, newPartitions(orders, int32(n)), h.partitions(orders), "deleting a topic takes all its watermarks, however many")
+	h.createTopic(orders, n)
+	equalList(h, newPartitions(orders, n), h.partitions(orders), "deleting a topic takes all its watermarks, however many")
 }
 
 func manyTopics(n int, config map[string]string) func(*harness) {
@@ -144,9 +135,6 @@ func listsTopics(h *harness, n int, config map[string]string) {
 		return err
 	})
 	equalList(h, all, h.topics(), "a list holds every topic once, in order, however many pages it takes")
-	if n > max(heavyItems, h.affordable()) { // each call below may cost a request per topic
-		return
-	}
 	h.register(alice)
 	leading, consuming := h.fill(all[len(all)-1].Name, 0)
 	equalList(h, list(leading, consuming), h.leases(everyLease), "the leases of a topic beyond the first page are listed")
