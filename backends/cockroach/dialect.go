@@ -17,7 +17,7 @@ const now = `floor(now()::decimal * 1000)::int8`
 var (
 	names = strings.NewReplacer("{schema}", "public.", "{read_time}", now, "{write_time}", now, "{lock}", "", "{lock_exists}", "",
 		"{patience}", "true", "::int4", "::int8")
-	cast = regexp.MustCompile(`(\$\d+)::(int8|text)`)
+	cast = regexp.MustCompile(`(\$\d+)::(int8|text|bool)`)
 )
 
 // expand also turns a parameter's cast into a type annotation. Old versions would take a cast
@@ -28,11 +28,12 @@ func expand(statement string) string {
 
 // No statement here changes one table twice, which current versions forbid.
 var dialect = pgstore.Dialect{
-	Expand: expand,
-	Retry:  retryContention,
-	Step:   2000,
-	Batch:  500,
-	Leases: leaseStatements,
+	Expand:  expand,
+	Retry:   retryContention,
+	Step:    2000,
+	Batch:   500,
+	Leases:  leaseStatements,
+	Grouped: groupedStatements,
 	Sweeps: []string{
 		sweep("partitions", "partition_id"),
 		sweep("partition_leases", "consumer_group, partition_id"),

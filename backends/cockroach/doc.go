@@ -10,8 +10,10 @@
 // The tables are those of the migrations package, in the DSN's database. Each write is one
 // statement that carries its conditions, run at SERIALIZABLE, so it needs no row locks: a write
 // whose fence was overtaken cannot commit. The server restarts most such statements itself, and
-// cockroach-go's retry loop repeats the rest. No transaction stays open between statements, so a
-// frozen client blocks nobody.
+// cockroach-go's retry loop repeats the rest.
+//
+// Only concurrent writes that share a statement keep a transaction open, from its answer to their
+// COMMIT. That has low priority, so any other pushes it aside, and a frozen client blocks nobody.
 //
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps in
 // short steps. Whoever next deletes or creates that name finishes a sweep that was cut short.

@@ -13,21 +13,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/postgres"
 	"github.com/metastore/metastore/internal/testenv"
 )
-
-func commit(ctx context.Context, store *metastore.Store, lease metastore.PartitionLease, offset int64) error {
-	return store.CommitOffset(ctx, metastore.ConsumerOffset{ConsumerGroup: "g", Topic: "wide", Partition: lease.Partition, Offset: offset}, lease.Fence())
-}
 
 func TestConcurrentCommitsShareTransactions(t *testing.T) {
 	dsn := testenv.Postgres.DSN(t)
 	store := testenv.Open(t, dsn)
 	var callers errgroup.Group
 	for _, lease := range testenv.LeaseAll(t, store, "wide", "g", 200) {
-		callers.Go(func() error { return commit(t.Context(), store, lease, 1) })
+		callers.Go(func() error { return testenv.Commit(t.Context(), store, lease, 1) })
 	}
 	require.NoError(t, callers.Wait())
 	assert.Less(t, value[int](t, testenv.Pool(t, dsn), `SELECT count(DISTINCT xmin::text) FROM consumer_offsets`), 100)
@@ -39,15 +34,15 @@ func TestABlockedRowStallsOnlyItsOwnCallers(t *testing.T) {
 		dsn := testenv.Postgres.DSN(t)
 		store := testenv.Open(t, testenv.With(dsn, "pool_max_conns=4"))
 		leases := testenv.LeaseAll(t, store, "wide", "g", 16)
-		require.NoError(t, commit(t.Context(), store, leases[0], 0))
+		require.NoError(t, testenv.Commit(t.Context(), store, leases[0], 0))
 		unblock := hold(t, dsn, `SELECT 1 FROM `+table+` WHERE partition_id = 0 FOR UPDATE`)
 		var blocked, others errgroup.Group
 		for range 6 {
-			blocked.Go(func() error { return commit(t.Context(), store, leases[0], 7) })
+			blocked.Go(func() error { return testenv.Commit(t.Context(), store, leases[0], 7) })
 		}
 		for _, lease := range leases[1:] {
 			others.Go(func() error {
-				return errors.Join(commit(t.Context(), store, lease, 1), commit(t.Context(), store, lease, 2), store.ReleasePartitionLease(t.Context(), lease))
+				return errors.Join(testenv.Commit(t.Context(), store, lease, 1), testenv.Commit(t.Context(), store, lease, 2), store.ReleasePartitionLease(t.Context(), lease))
 			})
 		}
 		require.NoError(t, others.Wait(), table)
@@ -82,6 +77,6 @@ func TestTheFrequentCallsAreOneStatement(t *testing.T) {
 	statements.Store(0)
 	_, renewErr := store.AcquirePartitionLease(t.Context(), lease.LeaseKey, lease.LeaderAgentID, time.Hour)
 	_, getErr := store.GetPartitionLease(t.Context(), lease.LeaseKey)
-	require.NoError(t, errors.Join(renewErr, getErr, commit(t.Context(), store, lease, 1), store.ReleasePartitionLease(t.Context(), lease)))
+	require.NoError(t, errors.Join(renewErr, getErr, testenv.Commit(t.Context(), store, lease, 1), store.ReleasePartitionLease(t.Context(), lease)))
 	assert.EqualValues(t, 4, statements.Load())
 }

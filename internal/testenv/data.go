@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -52,4 +53,10 @@ func LeaseAll(tb testing.TB, store *metastore.Store, topic, group string, partit
 	require.NoError(tb, err)
 	require.Equal(tb, partitions, len(leases))
 	return leases
+}
+
+// Commit stores an offset under a consumer group's lease.
+func Commit(ctx context.Context, store *metastore.Store, lease metastore.PartitionLease, offset int64) error {
+	committed := metastore.ConsumerOffset{ConsumerGroup: lease.ConsumerGroup, Topic: lease.Topic, Partition: lease.Partition, Offset: offset}
+	return store.CommitOffset(ctx, committed, lease.Fence())
 }

@@ -2,9 +2,9 @@
 // write, and the statements that are the same on both. A Dialect holds the rest.
 //
 // Every write is one statement in its own transaction, and carries all its conditions. So a client
-// never holds a lock while the server waits for it, and a frozen client blocks nobody. A statement
-// whose conditions fail changes nothing; a read then finds the refusal to give, or finds none, and
-// the statement is tried again.
+// never holds a lock that others must wait for while the server waits for it, and a frozen client
+// blocks nobody. A statement whose conditions fail changes nothing; a read then finds the refusal
+// to give, or finds none, and the statement is tried again.
 package pgstore
 
 import (
@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/metastore/metastore"
@@ -41,8 +42,7 @@ type Dialect struct {
 	// Batch is how many lease keys go into one statement.
 	Batch int
 
-	Leases LeaseStatements
-	// Grouped is the zero value where concurrent writes do not share a statement.
+	Leases  LeaseStatements
 	Grouped GroupedStatements
 	// Sweeps each delete up to $3 rows of the topic named $1 with ID $2, if it is marked as
 	// deleted, and select how many they found. They run in order, each until it finds none.
@@ -109,7 +109,16 @@ func (b *Backend) run(ctx context.Context, statement string, args []any, read fu
 func (b *Backend) runOnce(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
 	ctx, done := b.bound(ctx)
 	defer done()
-	rows, err := b.pool.Query(ctx, b.expand(statement), args...)
+	return b.query(ctx, b.pool, statement, args, read)
+}
+
+// querier is a pool or a transaction.
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+}
+
+func (b *Backend) query(ctx context.Context, on querier, statement string, args []any, read func(sqlstore.Rows) error) error {
+	rows, err := on.Query(ctx, b.expand(statement), args...)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/coalesce"
 	"github.com/metastore/metastore/backends/internal/retry"
@@ -15,12 +17,19 @@ import (
 // order of arrival: $1 topics, $2 groups, $3 partitions, $5 the fences' topic IDs, $6 their epochs,
 // $7 whether unfenced, $8 offsets and $9 metadata; $4 is the handle's clock. They select the
 // position, from 1, of each write that applied, and may leave out any for any reason.
-type GroupedStatements struct{ Commit, Raise, Release string }
+type GroupedStatements struct {
+	Commit, Raise, Release string
+	// Begin is for a server on which these statements cannot give up on a locked row themselves. It
+	// starts the transaction that they then run in, which must yield its own locks to any other.
+	Begin string
+}
 
 const (
 	groupSize = 256
 	// groupPatience is how long a statement may keep later writes waiting, as on a dead connection.
 	groupPatience = 250 * time.Millisecond
+	// groupTimeout is how long a statement after Begin may take before its writes go alone.
+	groupTimeout = 500 * time.Millisecond
 )
 
 // write is a commit, a watermark or a release.
@@ -47,9 +56,6 @@ func (b *Backend) newFrequent(single guarded, grouped string) frequent {
 			return b.refusal(ctx, w.key, w.fence)
 		})
 	}
-	if grouped == "" {
-		return alone
-	}
 	queue := coalesce.New(groupSize, groupPatience, func(ctx context.Context, batch []*coalesce.Write[write]) {
 		b.runGroup(ctx, single, grouped, batch)
 	})
@@ -64,17 +70,18 @@ func (b *Backend) newFrequent(single guarded, grouped string) frequent {
 // runGroup tries once, and gives ErrAgain to the writes that are known not to have applied.
 func (b *Backend) runGroup(ctx context.Context, single guarded, grouped string, batch []*coalesce.Write[write]) {
 	var (
+		run       = b.runOnce
 		statement string
 		args      []any
 	)
 	if w := batch[0].Item; len(batch) == 1 {
 		statement, args = b.bind(single, w.key, w.fence, w.offset, w.metadata)
-	} else {
-		statement, args = grouped, b.groupArguments(batch)
+	} else if statement, args = grouped, b.groupArguments(batch); b.dialect.Grouped.Begin != "" {
+		run = b.runRevocably
 	}
-	applied, err := sqlstore.Collect(ctx, b.runOnce, sqlstore.Value[int], statement, args...)
+	applied, err := sqlstore.Collect(ctx, run, sqlstore.Value[int], statement, args...)
 	result := retry.ErrAgain
-	if err != nil && !Contended(err) {
+	if err != nil && !Contended(err) && !errors.Is(err, retry.ErrAgain) {
 		result = translate(err)
 	}
 	for _, w := range batch {
@@ -86,6 +93,24 @@ func (b *Backend) runGroup(ctx context.Context, single guarded, grouped string, 
 		}
 		batch[position-1].Err = nil
 	}
+}
+
+// runRevocably commits a statement only once it has answered. Until then nothing can have applied,
+// so a statement that is stuck behind a locked row can be dropped and its writes made again.
+func (b *Backend) runRevocably(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
+	ctx, done := b.bound(ctx)
+	defer done()
+	brief, cancel := context.WithTimeout(ctx, groupTimeout)
+	defer cancel()
+	tx, err := b.pool.BeginTx(brief, pgx.TxOptions{BeginQuery: b.dialect.Grouped.Begin})
+	if err != nil {
+		return retry.Again(err)
+	}
+	if err := b.query(brief, tx, statement, args, read); err != nil {
+		_ = tx.Rollback(brief) // failing that, pgx closes the connection, which rolls back too
+		return retry.Again(err)
+	}
+	return tx.Commit(ctx)
 }
 
 func (b *Backend) groupArguments(batch []*coalesce.Write[write]) []any {
