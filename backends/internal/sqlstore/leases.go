@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -77,25 +78,29 @@ func (r Reader) Incarnation(ctx context.Context, agentID string) (rules.Incarnat
 	return rules.Incarnation(incarnation), err
 }
 
-// GetPartitionLease implements metastore.MetadataStore. It is frequent, so it reads less than Lease.
+// GetPartitionLease implements metastore.MetadataStore. It is frequent, so it reads less than Lease,
+// and has no join for a server to plan.
 func (r Reader) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (metastore.PartitionLease, error) {
 	clock := r.Clock()
 	var row struct { // one allocation for all that is scanned
-		metastore.PartitionLease
-		acquired, expires, now int64
+		rules.Term
+		topicID                             sql.NullString
+		holder                              sql.NullInt64
+		incarnation, acquired, expires, now int64
 	}
 	err := r.Query(ctx, `
-SELECT t.topic_id, l.leader_agent_id, l.epoch, l.acquired_at, l.lease_expires_at, {read_time}
-FROM {schema}partition_leases l, {schema}topics t
-WHERE l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3 AND t.name = $1 AND NOT t.deleting
-  AND l.agent_incarnation = `+holderOfLease, []any{key.Topic, key.ConsumerGroup, int64(key.Partition)}, func(rows Rows) error {
-		if row.Epoch = 0; !rows.Next() {
-			return nil
-		}
-		return rows.Scan(&row.TopicID, &row.LeaderAgentID, &row.Epoch, &row.acquired, &row.expires, &row.now)
-	})
-	row.LeaseKey, row.AcquiredAt, row.ExpiresAt = key, Time(row.acquired), Time(row.expires)
-	if err != nil || row.Epoch == 0 || !clock(row.now).Before(row.ExpiresAt) {
+SELECT (SELECT topic_id FROM {schema}topics WHERE name = $1 AND NOT deleting), `+holderOfLease+`,
+       l.leader_agent_id, l.agent_incarnation, l.epoch, l.acquired_at, l.lease_expires_at, {read_time}
+FROM {schema}partition_leases l WHERE l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3`,
+		[]any{key.Topic, key.ConsumerGroup, int64(key.Partition)}, func(rows Rows) error {
+			if row.topicID.Valid = false; !rows.Next() {
+				return nil
+			}
+			return rows.Scan(&row.topicID, &row.holder, &row.LeaderAgentID, &row.incarnation, &row.Epoch, &row.acquired, &row.expires, &row.now)
+		})
+	row.LeaseKey, row.TopicID, row.Incarnation = key, row.topicID.String, rules.Incarnation(row.incarnation)
+	row.AcquiredAt, row.ExpiresAt = Time(row.acquired), Time(row.expires)
+	if err != nil || !row.topicID.Valid || !row.Live(rules.Incarnation(row.holder.Int64), clock(row.now)) {
 		return metastore.PartitionLease{}, cmp.Or(err, rules.ErrNoLease)
 	}
 	return row.PartitionLease, nil
