@@ -24,14 +24,16 @@ func (l Lease) Claim(agentID string, caller rules.Incarnation, ttl time.Duration
 	return rules.Claim{Key: l.LeaseKey, TopicID: l.TopicID, BaseEpoch: l.BaseEpoch, AgentID: agentID, Incarnation: caller, TTL: ttl}
 }
 
-const termColumns = `t.topic_id, t.base_epoch, coalesce(l.epoch, 0), coalesce(l.leader_agent_id, ''),
-       coalesce(l.agent_incarnation, 0), coalesce(l.acquired_at, 0), coalesce(l.lease_expires_at, 0), {read_time}`
-
-const holderOfLease = `(SELECT a.incarnation FROM {schema}agents a WHERE a.agent_id = l.leader_agent_id)`
+const (
+	holderOfLease = `(SELECT a.incarnation FROM {schema}agents a WHERE a.agent_id = l.leader_agent_id)`
+	idOfTopic     = `(SELECT topic_id FROM {schema}topics WHERE name = $1 AND NOT deleting)`
+)
 
 // LeaseColumns are what LeaseScanner reads after the key's topic, group and partition: from a
 // topic t, a lease l that may be absent, and its holder.
-const LeaseColumns = termColumns + `, coalesce(` + holderOfLease + `, 0)`
+const LeaseColumns = `t.topic_id, t.base_epoch, coalesce(l.epoch, 0), coalesce(l.leader_agent_id, ''),
+       coalesce(l.agent_incarnation, 0), coalesce(l.acquired_at, 0), coalesce(l.lease_expires_at, 0), {read_time},
+       coalesce(` + holderOfLease + `, 0)`
 
 // LeaseScanner returns a scanner of a key and LeaseColumns. Call it before the query.
 func (r Reader) LeaseScanner() func(Rows) (Lease, error) {
@@ -89,7 +91,7 @@ func (r Reader) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (
 		incarnation, acquired, expires, now int64
 	}
 	err := r.Query(ctx, `
-SELECT (SELECT topic_id FROM {schema}topics WHERE name = $1 AND NOT deleting), `+holderOfLease+`,
+SELECT `+idOfTopic+`, `+holderOfLease+`,
        l.leader_agent_id, l.agent_incarnation, l.epoch, l.acquired_at, l.lease_expires_at, {read_time}
 FROM {schema}partition_leases l WHERE l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3`,
 		[]any{key.Topic, key.ConsumerGroup, int64(key.Partition)}, func(rows Rows) error {
@@ -106,26 +108,37 @@ FROM {schema}partition_leases l WHERE l.topic = $1 AND l.consumer_group = $2 AND
 	return row.PartitionLease, nil
 }
 
-// ListPartitionLeases implements metastore.MetadataStore.
+// ListPartitionLeases implements metastore.MetadataStore. The agents, and a named topic, come from
+// subqueries that run once. Joined, they are looked up for each lease until the server has statistics.
 func (r Reader) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
 	var where conditions
-	where.equalUnlessEmpty("l.topic", filter.Topic)
+	topicID, topics := `t.topic_id`, `JOIN {schema}topics t ON t.name = l.topic AND NOT t.deleting`
+	if filter.Topic != "" {
+		where.equal("l.topic", filter.Topic)
+		topicID, topics = `coalesce(`+idOfTopic+`, '')`, ""
+	}
 	where.equalUnlessEmpty("l.leader_agent_id", filter.AgentID)
 	if filter.ConsumerGroup != nil {
 		where.equal("l.consumer_group", *filter.ConsumerGroup)
 	}
-	scan := r.LeaseScanner()
+	var (
+		clock                                     = r.Clock()
+		t                                         rules.Term
+		partition, holder, acquired, expires, now int64
+	)
+	columns := []any{&t.Topic, &t.ConsumerGroup, &partition, &t.TopicID, &t.Epoch, &t.LeaderAgentID, &holder, &acquired, &expires, &now}
 	leases, err := Collect(ctx, r.Query, func(rows Rows) (metastore.PartitionLease, error) {
-		l, err := scan(rows)
-		if lease, ok := l.Listed(filter, l.Holder, l.Now); ok {
+		err := rows.Scan(columns...)
+		t.Partition, t.Incarnation, t.AcquiredAt, t.ExpiresAt = int32(partition), rules.Incarnation(holder), Time(acquired), Time(expires)
+		if lease, ok := t.Listed(filter, t.Incarnation, clock(now)); ok && t.TopicID != "" {
 			return lease, err
 		}
 		return metastore.PartitionLease{}, err
 	}, `
-SELECT l.topic, l.consumer_group, l.partition_id, `+termColumns+`, coalesce(a.incarnation, 0)
-FROM {schema}partition_leases l JOIN {schema}topics t ON t.name = l.topic
-LEFT JOIN {schema}agents a ON a.agent_id = l.leader_agent_id
-WHERE NOT t.deleting`+where.text+`
+SELECT l.topic, l.consumer_group, l.partition_id, `+topicID+`, l.epoch, l.leader_agent_id,
+       CASE WHEN l.agent_incarnation IN (SELECT incarnation FROM {schema}agents) THEN l.agent_incarnation ELSE 0 END,
+       l.acquired_at, l.lease_expires_at, (SELECT {read_time})
+FROM {schema}partition_leases l `+topics+` WHERE true`+where.text+`
 ORDER BY l.topic, l.consumer_group, l.partition_id`, where.args...)
 	return rules.Granted(leases), err
 }
