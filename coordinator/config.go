@@ -115,5 +115,8 @@ func (cfg Config) silence() time.Duration { return min(cfg.LeaseTTL, metastore.H
 // outage of a quarter of the TTL, from the renewal at half, leaves an eighth: room for one more.
 func (cfg Config) hedge() time.Duration { return cfg.silence() / 12 }
 
+// glance is the time between a new member's looks at whether others are still arriving.
+func (cfg Config) glance() time.Duration { return min(cfg.PollInterval/8, 125*time.Millisecond) }
+
 // pause is the wait after a call has failed.
 func (cfg Config) pause() time.Duration { return min(cfg.silence()/32, time.Second) }

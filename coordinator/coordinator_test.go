@@ -179,8 +179,9 @@ func TestAHandlerThatEndsEarlyIsLoggedAndRestartedWithBackoff(t *testing.T) {
 		})
 		w.run(5 * poll)
 		require.Len(t, starts, 5)
+		const firstClaim = poll / 8
 		for _, want := range []time.Duration{0, 100, 300, 700, 1500} {
-			assert.Equal(t, want*time.Millisecond, <-starts)
+			assert.Equal(t, firstClaim+want*time.Millisecond, <-starts)
 		}
 		assert.Regexp(t, `(?s)broken pipe.*panic: out of range`, log.String())
 	})

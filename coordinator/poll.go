@@ -18,6 +18,7 @@ type poller struct {
 	registered       time.Time // the StartedAt of this registration, which a deregistration changes
 	audited, reaped  time.Time
 	warnedOfRivalsAt time.Time
+	arrivals         arrivals
 }
 
 // view is what one poll saw.
@@ -42,7 +43,9 @@ func (c *Coordinator) pollLoop(ctx context.Context) {
 		if err != nil {
 			c.report("polling", err)
 		}
-		wait = c.cfg.PollInterval - time.Since(began)
+		if wait = c.cfg.PollInterval - time.Since(began); err == nil && p.arrivals.waiting {
+			wait = c.cfg.glance()
+		}
 	}
 }
 
@@ -64,6 +67,9 @@ func (p *poller) poll(ctx context.Context, timeout time.Duration) error {
 		return nil
 	}
 	v := p.activeMembers(agents, now)
+	if p.arrivals.note(len(v.members), p.cfg.PollInterval); p.arrivals.waiting {
+		return nil
+	}
 	if v.topics, err = p.readTopics(reading, v.members); err != nil {
 		return err
 	}
