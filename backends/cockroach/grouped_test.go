@@ -56,7 +56,8 @@ func forAll(leases []metastore.PartitionLease, call func(metastore.PartitionLeas
 // A shared statement that fails sends its writes on alone, so only this shows that each one works.
 func TestConcurrentWritesShareTransactions(t *testing.T) {
 	var shared atomic.Int64
-	ctx, store := t.Context(), openTraced(t, testenv.Cockroach.DSN(t), func() { shared.Add(1) })
+	ctx, dsn := t.Context(), testenv.Cockroach.DSN(t)
+	store := openTraced(t, dsn, func() { shared.Add(1) })
 	consuming, leading := testenv.LeaseAll(t, store, "wide", "g", 32), testenv.LeaseAll(t, store, "led", "", 32)
 	for _, kind := range []struct {
 		name   string
@@ -74,6 +75,14 @@ func TestConcurrentWritesShareTransactions(t *testing.T) {
 			require.NoError(t, forAll(kind.leases, kind.write), kind.name)
 		}
 		assert.Positive(t, shared.Load(), kind.name)
+	}
+	pool := testenv.Pool(t, dsn)
+	for _, written := range []string{
+		`consumer_offsets WHERE committed_offset = 1`,
+		`partitions WHERE topic = 'led' AND high_watermark = 1`,
+		`partition_leases WHERE topic = 'led' AND agent_incarnation = 0 AND epoch = 1`,
+	} {
+		assert.Equal(t, 32, value[int](t, pool, `SELECT count(*) FROM `+written), written)
 	}
 }
 
