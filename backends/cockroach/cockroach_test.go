@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -21,11 +20,6 @@ import (
 func TestConformance(t *testing.T) {
 	testenv.Cockroach.Server(t)
 	conformance.Run(t, testenv.Cockroach.NewDSN)
-}
-
-func value[T any](t *testing.T, pool *pgxpool.Pool, statement string) (v T) {
-	require.NoError(t, pool.QueryRow(t.Context(), statement).Scan(&v))
-	return v
 }
 
 // withDatabase returns a DSN whose database exists and has had the statements run in it.
@@ -48,7 +42,7 @@ func TestWhatIsNotOursIsLeftUntouched(t *testing.T) {
 		_, err := metastore.Open(t.Context(), dsn)
 		require.ErrorIs(t, err, metastore.ErrIncompatible, want)
 		assert.ErrorContains(t, err, want)
-		assert.Equal(t, 1, value[int](t, testenv.Pool(t, dsn), `SELECT count(*) FROM [SHOW TABLES]`))
+		assert.Equal(t, 1, testenv.Value[int](t, testenv.Pool(t, dsn), `SELECT count(*) FROM [SHOW TABLES]`))
 	}
 }
 
@@ -80,11 +74,11 @@ func TestNewUsesTheServicesPool(t *testing.T) {
 	testenv.Fill(t, store, "orders")
 	lease, err := store.GetPartitionLease(t.Context(), metastore.LeaseKey{Topic: "orders"})
 	require.NoError(t, err)
-	assert.Equal(t, lease.ExpiresAt, value[time.Time](t, pool, `SELECT expires_at FROM live_leases`).UTC())
+	assert.Equal(t, lease.ExpiresAt, testenv.Value[time.Time](t, pool, `SELECT expires_at FROM live_leases`).UTC())
 
 	require.NoError(t, store.DeleteTopic(t.Context(), "orders"))
 	require.NoError(t, store.Close())
-	assert.Zero(t, value[int](t, pool, testenv.CountTopicRows))
+	assert.Zero(t, testenv.Value[int](t, pool, testenv.CountTopicRows))
 }
 
 func TestDeletionsGoOnPastOneStep(t *testing.T) {
@@ -99,9 +93,9 @@ func TestDeletionsGoOnPastOneStep(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 4500, deleted)
 	require.NoError(t, store.DeleteConsumerGroup(t.Context(), "g"))
-	assert.Zero(t, value[int](t, pool, `SELECT count(*) FROM consumer_offsets`))
+	assert.Zero(t, testenv.Value[int](t, pool, `SELECT count(*) FROM consumer_offsets`))
 	require.NoError(t, store.DeleteTopic(t.Context(), "orders"))
-	assert.Zero(t, value[int](t, pool, testenv.CountTopicRows))
+	assert.Zero(t, testenv.Value[int](t, pool, testenv.CountTopicRows))
 }
 
 func TestTheDocumentedGrantsAreEnough(t *testing.T) {

@@ -82,7 +82,7 @@ func TestConcurrentWritesShareTransactions(t *testing.T) {
 		`partitions WHERE topic = 'led' AND high_watermark = 1`,
 		`partition_leases WHERE topic = 'led' AND agent_incarnation = 0 AND epoch = 1`,
 	} {
-		assert.Equal(t, 32, value[int](t, pool, `SELECT count(*) FROM `+written), written)
+		assert.Equal(t, 32, testenv.Value[int](t, pool, `SELECT count(*) FROM `+written), written)
 	}
 }
 
@@ -136,5 +136,5 @@ func TestAClientFrozenInASharedTransactionNeitherBlocksNorOverwrites(t *testing.
 	require.NoError(t, forAll(taken, func(l metastore.PartitionLease) error { return testenv.Commit(ctx, successor, l, 200) }))
 	thaw()
 	require.ErrorIs(t, <-deposed, metastore.ErrFenced)
-	assert.Equal(t, len(leases), value[int](t, testenv.Pool(t, dsn), `SELECT count(*) FROM consumer_offsets WHERE committed_offset = 200`))
+	assert.Equal(t, len(leases), testenv.Value[int](t, testenv.Pool(t, dsn), `SELECT count(*) FROM consumer_offsets WHERE committed_offset = 200`))
 }

@@ -25,7 +25,7 @@ func TestConcurrentCommitsShareTransactions(t *testing.T) {
 		callers.Go(func() error { return testenv.Commit(t.Context(), store, lease, 1) })
 	}
 	require.NoError(t, callers.Wait())
-	assert.Less(t, value[int](t, testenv.Pool(t, dsn), `SELECT count(DISTINCT xmin::text) FROM consumer_offsets`), 100)
+	assert.Less(t, testenv.Value[int](t, testenv.Pool(t, dsn), `SELECT count(DISTINCT xmin::text) FROM consumer_offsets`), 100)
 }
 
 // More callers wait on the blocked row than the pool has connections.

@@ -106,12 +106,14 @@ func TestContentionIsRetriedAtAnyDefaultIsolation(t *testing.T) {
 func TestADeletionCutShortIsFinishedByTheNextCall(t *testing.T) {
 	dsn := testenv.Postgres.DSN(t)
 	store, pool := testenv.Open(t, dsn), testenv.Pool(t, dsn)
-	cutShort := func() { require.True(t, value[bool](t, pool, `UPDATE topics SET deleting = true RETURNING deleting`)) }
+	cutShort := func() {
+		require.True(t, testenv.Value[bool](t, pool, `UPDATE topics SET deleting = true RETURNING deleting`))
+	}
 	testenv.Fill(t, store, "orders")
 	cutShort()
 	testenv.Fill(t, store, "orders")
-	assert.Equal(t, 1, value[int](t, pool, `SELECT max(epoch) FROM partition_leases`))
+	assert.Equal(t, 1, testenv.Value[int](t, pool, `SELECT max(epoch) FROM partition_leases`))
 	cutShort()
 	require.ErrorIs(t, store.DeleteTopic(t.Context(), "orders"), metastore.ErrNotFound)
-	assert.Zero(t, value[int](t, pool, testenv.CountTopicRows))
+	assert.Zero(t, testenv.Value[int](t, pool, testenv.CountTopicRows))
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -30,11 +29,6 @@ func TestConformanceBehindPgBouncer(t *testing.T) {
 	conformance.Run(t, testenv.PgBouncer.NewDSN)
 }
 
-func value[T any](t *testing.T, pool *pgxpool.Pool, statement string, args ...any) (v T) {
-	require.NoError(t, pool.QueryRow(t.Context(), statement, args...).Scan(&v))
-	return v
-}
-
 // inSchema makes a DSN's schema and runs statements in it.
 func inSchema(t *testing.T, dsn, statements string) {
 	_, schema := testenv.DriverDSN(t, dsn)
@@ -53,7 +47,7 @@ func TestWhatIsNotOursIsLeftUntouched(t *testing.T) {
 		_, err := metastore.Open(t.Context(), dsn)
 		require.ErrorIs(t, err, metastore.ErrIncompatible, want)
 		assert.ErrorContains(t, err, want)
-		assert.Equal(t, 1, value[int](t, testenv.Pool(t, dsn), `SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()`))
+		assert.Equal(t, 1, testenv.Value[int](t, testenv.Pool(t, dsn), `SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()`))
 	}
 }
 
@@ -67,9 +61,9 @@ func TestAMigrationAppliedByHandIsCarriedOn(t *testing.T) {
 
 	store, pool := testenv.Open(t, dsn), testenv.Pool(t, dsn)
 	testenv.Lease(t, store, "orders", "a", time.Hour)
-	assert.Equal(t, "orders a 1", value[string](t, pool, `SELECT concat_ws(' ', topic, leader_agent_id, epoch) FROM live_leases`))
+	assert.Equal(t, "orders a 1", testenv.Value[string](t, pool, `SELECT concat_ws(' ', topic, leader_agent_id, epoch) FROM live_leases`))
 	require.NoError(t, store.DeregisterAgent(t.Context(), "a"))
-	assert.Zero(t, value[int](t, pool, `SELECT count(*) FROM live_leases`))
+	assert.Zero(t, testenv.Value[int](t, pool, `SELECT count(*) FROM live_leases`))
 }
 
 func TestTheServersRefusalsNameTheCauseAndNoPassword(t *testing.T) {
@@ -99,7 +93,7 @@ func TestNewUsesTheServicesPoolAndAnySchemaName(t *testing.T) {
 	require.NoError(t, err)
 	testenv.Fill(t, store, "orders")
 	require.NoError(t, store.Close())
-	assert.Equal(t, unique, value[string](t, pool, `SHOW search_path`), "the pool stays open, with its settings")
+	assert.Equal(t, unique, testenv.Value[string](t, pool, `SHOW search_path`), "the pool stays open, with its settings")
 
 	_, err = postgres.New(t.Context(), pool, postgres.Config{Schema: strings.Repeat("s", 64)})
 	assert.ErrorIs(t, err, metastore.ErrInvalid)

@@ -50,7 +50,7 @@ func (a arena) contender(name string, callers int, op operation) *contender {
 }
 
 func (a arena) commit(ctx context.Context, l metastore.PartitionLease, n int) error {
-	return a.store.CommitOffset(ctx, metastore.ConsumerOffset{ConsumerGroup: "g", Topic: "t", Partition: l.Partition, Offset: int64(n)}, l.Fence())
+	return testenv.Commit(ctx, a.store, l, int64(n))
 }
 
 // renew asks for ever longer, so that each renewal is a change that must be made durable.

@@ -57,6 +57,13 @@ func Pool(tb testing.TB, dsn string) *pgxpool.Pool {
 	return pool
 }
 
+// Value runs a statement that selects one value.
+func Value[T any](tb testing.TB, pool *pgxpool.Pool, statement string, args ...any) (v T) {
+	tb.Helper()
+	require.NoError(tb, pool.QueryRow(tb.Context(), statement, args...).Scan(&v))
+	return v
+}
+
 // ExecSQL runs statements in the database of a DSN, outside the store's schema.
 func ExecSQL(tb testing.TB, dsn, statements string) {
 	tb.Helper()
