@@ -7,7 +7,7 @@ BENCH ?= .
 ROUNDS ?= 10
 COUNT ?= 1
 
-MATRIX := go run ./internal/matrix
+MATRIX := go run ./internal/testing/matrix
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
@@ -20,10 +20,10 @@ test-compose:
 	scripts/test-compose.sh
 
 chaos:
-	METASTORE_TEST_CHAOS=full $(MATRIX) exec go test -C internal/chaos -count=1 -timeout=60m -parallel=16
+	METASTORE_TEST_CHAOS=full $(MATRIX) exec go test -C internal/testing/chaos -count=1 -timeout=60m -parallel=16
 
 bench:
-	$(MATRIX) exec go test -C internal/bench -run='^$$' -bench='$(BENCH)' -benchtime=$(ROUNDS)x -count=$(COUNT) -timeout=2h
+	$(MATRIX) exec go test -C internal/testing/bench -run='^$$' -bench='$(BENCH)' -benchtime=$(ROUNDS)x -count=$(COUNT) -timeout=2h
 
 dist:
 	scripts/dist.sh

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/internal/history"
+	"github.com/metastore/metastore/internal/conformance/history"
 )
 
 var linearizabilityCases = []testCase{

@@ -15,7 +15,7 @@ import (
 	"github.com/metastore/metastore"
 	_ "github.com/metastore/metastore/backends/postgres"
 	"github.com/metastore/metastore/coordinator"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // crowd is a group on the real clock with the default timings. Its members share a process and a few

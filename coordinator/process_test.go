@@ -25,7 +25,7 @@ import (
 	"github.com/metastore/metastore"
 	_ "github.com/metastore/metastore/backends/all"
 	"github.com/metastore/metastore/coordinator"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/memory"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/transfer"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/metastore/metastore"
 	_ "github.com/metastore/metastore/backends/all"
 	"github.com/metastore/metastore/backends/memory"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/transfer"
 )
 

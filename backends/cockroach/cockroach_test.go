@@ -14,7 +14,7 @@ import (
 	"github.com/metastore/metastore/backends/cockroach"
 	_ "github.com/metastore/metastore/backends/postgres"
 	"github.com/metastore/metastore/conformance"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 func TestConformance(t *testing.T) {

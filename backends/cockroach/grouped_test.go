@@ -16,7 +16,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/cockroach"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // beforeCommit is called as a shared transaction is about to commit.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/metastore/metastore/conformance"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 func TestConformance(t *testing.T) {

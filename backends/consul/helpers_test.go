@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/internal/servers"
+	"github.com/metastore/metastore/internal/testing/servers"
 )
 
 const patience, poll = 30 * time.Second, 20 * time.Millisecond

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/metastore/metastore/conformance"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // The suite runs through the layer that enforces the limits which an emulator does not.

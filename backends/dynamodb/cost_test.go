@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // cost is requests, and capacity units by the service's published rules.

@@ -23,7 +23,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/dynamodb"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // serviceClient is a client as a service would have it, with the SDK's own retries.

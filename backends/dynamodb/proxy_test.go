@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/metastore/metastore/backends/dynamodb"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // proxy stands between a store and the emulator. It fails the test on a request that the real

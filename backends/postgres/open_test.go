@@ -15,7 +15,7 @@ import (
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/postgres"
 	"github.com/metastore/metastore/conformance"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/migrations"
 )
 

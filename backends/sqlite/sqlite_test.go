@@ -18,7 +18,7 @@ import (
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/sqlite"
 	"github.com/metastore/metastore/conformance"
-	"github.com/metastore/metastore/internal/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/migrations"
 )
 

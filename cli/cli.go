@@ -1,0 +1,142 @@
+// Package cli is the metastore command. It works on every backend that the program has imported,
+// so a main function that calls [Main] gives a backend of your own conform, status, copy, serve
+// and the rest.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit codes.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// app is one run of the command.
+type app struct {
+	in          io.Reader
+	out, errOut io.Writer
+	dsn         string
+	json, yes   bool
+	// started is set once the arguments have been accepted, so an error before it is one of usage.
+	started bool
+}
+
+// Main runs the command on the process's arguments and standard streams, and exits.
+func Main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // the first signal lets a command clean up; a second ends it
+	os.Exit(Run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// Run runs the command and returns its exit code: 0, 1 for a failure, or 2 for bad usage. args
+// leaves out the program's name.
+func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
+	a := &app{in: in, out: out, errOut: errOut}
+	root := a.root()
+	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
+	root.SetIn(in)
+	root.SetOut(out)
+	root.SetErr(errOut)
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(errOut, "error:", printable(hideSecrets(strings.TrimPrefix(err.Error(), "metastore: "))))
+	if _, misused := errors.AsType[usageError](err); a.started && !misused {
+		return exitFailure
+	}
+	fmt.Fprintf(errOut, "Run '%s --help' for usage.\n", command.CommandPath())
+	return exitUsage
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "metastore",
+		Short: "Check, inspect and move the metadata of a streaming system",
+		Example: `  export METASTORE_DSN=sqlite:meta.db
+  metastore topics create orders --partitions 12
+  metastore status
+  source <(metastore completion bash)`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON, for scripts")
+	root.PersistentFlags().StringVar(&a.dsn, "dsn", "", "the store, such as sqlite:meta.db (default $"+dsnVariable+")")
+	root.PersistentFlags().BoolVarP(&a.yes, "yes", "y", false, "do not ask before destroying anything")
+	root.AddCommand(a.status(), a.topics(), a.agents(), a.leases(), a.segments(), a.offsets(), a.migrate(),
+		a.copy(), a.export(), a.importFile(), a.serve(), a.conform())
+	return root
+}
+
+// action makes a command's RunE.
+func (a *app) action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		a.started = true
+		return run(command.Context(), args)
+	}
+}
+
+// usageError is a mistake in the arguments that shows only once a command has started.
+type usageError string
+
+func (u usageError) Error() string { return string(u) }
+
+// parent makes a command that only holds others. Unlike cobra's default, a wrong one is an error.
+func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(c *cobra.Command, _ []string) error { return c.Help() }}
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
+		command.Example += first + "\n"
+	}
+	command.Example = strings.TrimSuffix(command.Example, "\n")
+	command.AddCommand(children...)
+	return command
+}
+
+// operands requires exactly the arguments named.
+func operands(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != len(names) {
+			return fmt.Errorf("expected %s, but got %d argument(s)", strings.Join(names, " "), len(args))
+		}
+		return nil
+	}
+}
+
+func parseNumber[N int32 | int64](name, text string) (N, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 || int64(N(n)) != n {
+		return 0, usageError(fmt.Sprintf("%s must be a whole number from 0, not %q", name, text))
+	}
+	return N(n), nil
+}
+
+// release is set by the linker in the archives of "make dist".
+var release string
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && release == "" {
+		return info.Main.Version
+	}
+	return release
+}
+
+var urlInText = regexp.MustCompile(`(?i)([a-z]+://)[^\s"]*(@|token=|password=)[^\s"]*`)
+
+// hideSecrets covers a DSN that was given in the wrong place, and so is quoted back as a bad argument.
+func hideSecrets(message string) string { return urlInText.ReplaceAllString(message, "$1...") }

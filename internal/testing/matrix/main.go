@@ -1,0 +1,91 @@
+// Command matrix is behind "make test". It starts the servers of the chosen backends, runs go test
+// with its own arguments, stops the servers, and says which backends ran.
+//
+// BACKENDS chooses backends, by default all. METASTORE_TEST_<BACKEND> names a server to use instead
+// of starting one. A server that cannot be had is a warning, or with CI=true a failure.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+const module = "github.com/metastore/metastore"
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, os.Args[1:])
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "FAIL:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string) error {
+	rows, err := choose(os.Getenv("BACKENDS"))
+	if err != nil {
+		return err
+	}
+	env, stopServers := startServers(ctx, rows)
+	defer stopServers()
+	missing := missingServers(rows, os.Getenv("CI") == "true")
+	if len(args) > 0 && args[0] == "exec" { // for benchmarks and the like: any command, beside the servers
+		command := child(ctx, env, args[1:]...)
+		command.Stdin, command.Stdout = os.Stdin, os.Stdout
+		return errors.Join(command.Run(), missing)
+	}
+	packages, err := packagesFor(ctx, rows)
+	if err != nil {
+		return err
+	}
+	results := newResults(os.Stdout)
+	err = results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, args, packages)...))
+	if withMemory(rows) { // a module of its own, which needs no server
+		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, args)...)))
+	}
+	stopServers()
+	return errors.Join(err, results.summarise(rows), missing)
+}
+
+func child(ctx context.Context, env []string, command ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), env...), os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = 10 * time.Second
+	return cmd
+}
+
+// packagesFor returns everything, or for some backends their own packages and those that test
+// across backends. Choosing memory adds the packages that test no backend at all.
+func packagesFor(ctx context.Context, chosen []*row) ([]string, error) {
+	if len(chosen) == len(allRows()) {
+		return []string{"./..."}, nil
+	}
+	out, err := exec.CommandContext(ctx, "go", "list", "-f", "{{.ImportPath}} {{.TestImports}} {{.XTestImports}}", "./...").Output()
+	if err != nil {
+		return nil, fmt.Errorf("go list: %w", err)
+	}
+	var packages []string
+	for line := range strings.Lines(string(out)) {
+		name, imports, _ := strings.Cut(line, " ")
+		owns := func(r *row) bool { return r.pkg() == name }
+		general := withMemory(chosen) || strings.Contains(imports, module+"/internal/testing/testenv")
+		if slices.ContainsFunc(chosen, owns) || general && !slices.ContainsFunc(allRows(), owns) {
+			packages = append(packages, name)
+		}
+	}
+	return packages, nil
+}
+
+func withMemory(chosen []*row) bool { return chosen[0].Name == testenv.Memory.Name }
