@@ -8,7 +8,7 @@ import (
 	"github.com/cockroachdb/cockroach-go/v2/crdb"
 
 	"github.com/metastore/metastore/backends/internal/pgstore"
-	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/driver"
 )
 
 // now is the transaction's time. extract(epoch …) would give whole seconds on old versions.
@@ -64,4 +64,4 @@ func retryContention(ctx context.Context, statement func() error) error {
 // jittered paces cockroach-go's retries. Its own policies have no jitter, so rivals stay in step.
 type jittered struct{}
 
-func (jittered) NewRetry() crdb.RetryFunc { return retry.Network.Pacer() }
+func (jittered) NewRetry() crdb.RetryFunc { return driver.NetworkRetry().Delays() }

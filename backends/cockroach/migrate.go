@@ -7,10 +7,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/metastore/metastore/backends/internal/dsn"
 	"github.com/metastore/metastore/backends/internal/pgstore"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 var schema = sqlstore.Schema{
@@ -25,12 +24,12 @@ WHERE table_catalog = current_database() AND table_schema = 'public'`,
 // may be repeated, so racing or interrupted processes need no lock.
 func migrate(ctx context.Context, b *pgstore.Backend, database string, allowed bool) error {
 	if database == "" {
-		return dsn.Invalid("names no database; end it with one, such as /metastore")
+		return driver.InvalidDSN("names no database; end it with one, such as /metastore")
 	}
 	exists, err := sqlstore.One(ctx, b.Query, sqlstore.Value[bool], nil, `SELECT true FROM [SHOW DATABASES] WHERE database_name = current_database()`)
 	if err == nil && !exists {
 		if !allowed {
-			return fmt.Errorf("database %q does not exist: %w", database, rules.ErrNeedsSetup)
+			return fmt.Errorf("database %q does not exist: %w", database, driver.ErrNeedsSetup)
 		}
 		err = change(ctx, b, "CREATE DATABASE IF NOT EXISTS "+pgx.Identifier{database}.Sanitize())
 	}

@@ -12,10 +12,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/dsn"
 	"github.com/metastore/metastore/backends/internal/pgstore"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 func init() {
@@ -38,7 +37,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 	if pool == nil {
 		return nil, fmt.Errorf("cockroach.New: %w: pool must not be nil", metastore.ErrInvalid)
 	}
-	attached, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
+	attached, err := attach(ctx, pool, false, cfg, driver.ResolveOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("cockroach.New: %w", err)
 	}
@@ -47,7 +46,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 
 func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
 	var cfg Config
-	config, err := pgstore.ParseDSN(source, func(params *dsn.Params) { cfg.NoMigrate = !params.Bool("migrate", true) })
+	config, err := pgstore.ParseDSN(source, func(params *driver.Params) { cfg.NoMigrate = !params.Bool("migrate", true) })
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +77,7 @@ func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, 
 
 func checkServer(ctx context.Context, b *pgstore.Backend, params map[string]string) error {
 	if isCockroach, err := b.IsCockroach(ctx); err != nil || !isCockroach {
-		return cmp.Or(err, dsn.Invalid("names a server that is not CockroachDB; for PostgreSQL write postgres://"))
+		return cmp.Or(err, driver.InvalidDSN("names a server that is not CockroachDB; for PostgreSQL write postgres://"))
 	}
 	// The server drops a connection's unknown parameters with a line in its log, so ask it.
 	for _, name := range slices.Sorted(maps.Keys(params)) {
@@ -87,7 +86,7 @@ func checkServer(ctx context.Context, b *pgstore.Backend, params map[string]stri
 		}
 		_, err := sqlstore.One(ctx, b.Query, sqlstore.Value[string], nil, `SELECT current_setting($1)`, strings.ToLower(name))
 		if pgstore.State(err) == pgstore.UnknownSetting {
-			return dsn.Invalid(fmt.Sprintf("has the parameter %q, which neither pgx nor the server knows", name))
+			return driver.InvalidDSN(fmt.Sprintf("has the parameter %q, which neither pgx nor the server knows", name))
 		} else if err != nil {
 			return err
 		}

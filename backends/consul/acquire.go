@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/batch"
+	"github.com/metastore/metastore/driver"
 )
 
 const (
@@ -34,7 +34,7 @@ type slot struct {
 	key   metastore.LeaseKey
 	path  string
 	shape shape
-	last  rules.Term
+	last  driver.Term
 	// lease and refusal are the verdict. A lease stands once the operations are committed.
 	lease   metastore.PartitionLease
 	refusal error
@@ -82,7 +82,7 @@ func (c claimant) predictable(v view, s slot, now time.Time) bool {
 func (c claimant) decide(ctx context.Context, v view, slots []slot, now time.Time) (ops []*api.KVTxnOp, served int, err error) {
 	incarnation, session := c.incarnation(v, c.agentID), v.session(c.registration)
 	if incarnation == 0 {
-		return nil, 0, rules.NoAgent(c.agentID)
+		return nil, 0, driver.NoAgent(c.agentID)
 	}
 	holders, err := c.load(ctx, v, slots, now)
 	if err != nil {
@@ -94,8 +94,8 @@ func (c claimant) decide(ctx context.Context, v view, slots []slot, now time.Tim
 		if s.refusal != nil {
 			continue
 		}
-		claim := rules.Claim{Key: s.key, TopicID: s.shape.ID, BaseEpoch: s.shape.BaseEpoch, AgentID: c.agentID, Incarnation: incarnation, TTL: c.ttl}
-		next, refusal := rules.Acquire(claim, s.last, c.incarnation(holders, s.last.LeaderAgentID), now)
+		claim := driver.Claim{Key: s.key, TopicID: s.shape.ID, BaseEpoch: s.shape.BaseEpoch, AgentID: c.agentID, Incarnation: incarnation, TTL: c.ttl}
+		next, refusal := driver.Acquire(claim, s.last, c.incarnation(holders, s.last.LeaderAgentID), now)
 		renewal := next.Epoch == s.last.Epoch
 		if refusal == nil && !renewal {
 			refusal = c.skew.Check()
@@ -104,7 +104,7 @@ func (c claimant) decide(ctx context.Context, v view, slots []slot, now time.Tim
 			continue
 		}
 		if session == "" {
-			return nil, 0, cmp.Or(c.commitWithSession(ctx, v, c.agentID), retry.ErrAgain)
+			return nil, 0, cmp.Or(c.commitWithSession(ctx, v, c.agentID), driver.ErrAgain)
 		}
 		s.lease = next.PartitionLease
 		if renewal && next.ExpiresAt.Equal(s.last.ExpiresAt) && v.session(s.path) == session {
@@ -140,7 +140,7 @@ func (c claimant) load(ctx context.Context, v view, slots []slot, now time.Time)
 			}
 		}
 		if *s = (slot{key: s.key, path: s.path, shape: topic}); s.key.Partition >= topic.PartitionCount {
-			s.refusal = rules.ErrNoPartition
+			s.refusal = driver.ErrNoPartition
 			continue
 		}
 		if s.last, err = v.term(s.path, s.key, topic.ID); err != nil {
@@ -159,7 +159,7 @@ func (c claimant) load(ctx context.Context, v view, slots []slot, now time.Time)
 
 func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
 	c := b.claimant(agentID, ttl)
-	return rules.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
+	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
 		var (
 			mu              sync.Mutex
 			next            int
@@ -209,7 +209,7 @@ func (c claimant) acquireChunk(ctx context.Context, keys []metastore.LeaseKey, g
 		slots[i] = c.slot(key)
 	}
 	for width := len(slots); len(slots) > 0 && err == nil; {
-		err = retry.Network.Do(ctx, func() error {
+		err = driver.Retry(ctx, func() error {
 			served, err := c.serve(ctx, slots[:min(width, len(slots))])
 			if err != nil {
 				// One busy key fails a whole transaction, so narrow it until the others get through.

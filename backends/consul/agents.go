@@ -9,8 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 type agentRecord struct {
@@ -30,9 +29,9 @@ func (b *backend) agentKeys(id string) []string {
 }
 
 // incarnation returns that of an agent's registration, or 0 if the view has none.
-func (b *backend) incarnation(v view, id string) rules.Incarnation {
+func (b *backend) incarnation(v view, id string) driver.Incarnation {
 	if pair := v[b.key(registrations, id)]; pair != nil {
-		return rules.Incarnation(pair.CreateIndex)
+		return driver.Incarnation(pair.CreateIndex)
 	}
 	return 0
 }
@@ -46,7 +45,7 @@ func (b *backend) unregister(v view, id string) (ops []*api.KVTxnOp, session str
 }
 
 func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) error {
-	return retry.Network.Do(ctx, func() error { return b.register(ctx, agent) })
+	return driver.Retry(ctx, func() error { return b.register(ctx, agent) })
 }
 
 func (b *backend) register(ctx context.Context, agent metastore.AgentInfo) error {
@@ -61,7 +60,7 @@ func (b *backend) register(ctx context.Context, agent metastore.AgentInfo) error
 		return err
 	}
 	// An address key changes only along with its holder's record, so this swap guards it too.
-	ops := []*api.KVTxnOp{v.swap(key, encode(agentRecord(rules.Heartbeat(agent, stored.info(), now))))}
+	ops := []*api.KVTxnOp{v.swap(key, encode(agentRecord(driver.Heartbeat(agent, stored.info(), now))))}
 	if stored.Address != agent.Address && stored.Address != "" {
 		ops = append(ops, remove(b.key(addresses, stored.Address)))
 	}
@@ -100,8 +99,8 @@ func (b *backend) claimAddress(ctx context.Context, v view, agent metastore.Agen
 		return nil, "", err
 	case holder.Address != agent.Address: // it has just let go, so the claim's own check decides
 		return []*api.KVTxnOp{claim}, "", nil
-	case rules.AgentLive(holder.info(), now):
-		return nil, "", rules.AddressTaken(agent.Address, id)
+	case driver.AgentLive(holder.info(), now):
+		return nil, "", driver.AddressTaken(agent.Address, id)
 	}
 	ops, evicted = b.unregister(v, id)
 	return append(ops, claim), evicted, b.skew.Check()
@@ -111,7 +110,7 @@ func (b *backend) GetAgent(ctx context.Context, id string) (metastore.AgentInfo,
 	key := b.key(agents, id)
 	v, err := b.read(ctx, key)
 	if err != nil || v[key] == nil {
-		return metastore.AgentInfo{}, cmp.Or(err, rules.NoAgent(id))
+		return metastore.AgentInfo{}, cmp.Or(err, driver.NoAgent(id))
 	}
 	r, err := decode[agentRecord](v, key)
 	return r.info(), err
@@ -124,7 +123,7 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 		return nil, err
 	}
 	all, err := decodeAll(v, b.all(agents), agentRecord.info)
-	all = slices.DeleteFunc(all, func(a metastore.AgentInfo) bool { return !rules.AgentMatches(filter, a, now) })
+	all = slices.DeleteFunc(all, func(a metastore.AgentInfo) bool { return !driver.AgentMatches(filter, a, now) })
 	slices.SortFunc(all, func(a, b metastore.AgentInfo) int { return cmp.Compare(a.ID, b.ID) })
 	return all, err
 }
@@ -133,7 +132,7 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 // session unlocks them all.
 func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 	key := b.key(agents, id)
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		v, err := b.read(ctx, b.agentKeys(id)...)
 		if err != nil || v[key] == nil {
 			return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/metastore/metastore/backends/internal/dsn"
+	"github.com/metastore/metastore/driver"
 )
 
 var (
@@ -20,7 +20,7 @@ var (
 // parseDSN lays a DSN over Consul's environment variables. Its errors repeat nothing of the DSN's
 // place, where a mistyped token may have landed.
 func parseDSN(source string) (Config, error) {
-	place, params, err := dsn.Split(source)
+	place, params, err := driver.SplitDSN(source)
 	if err != nil {
 		return Config{}, err
 	}
@@ -35,13 +35,13 @@ func parseDSN(source string) (Config, error) {
 	}
 	switch {
 	case !strings.HasPrefix(source, "consul://"):
-		return Config{}, dsn.Invalid("must look like consul://host:8500/prefix")
+		return Config{}, driver.InvalidDSN("must look like consul://host:8500/prefix")
 	case strings.Contains(place, "@"):
-		return Config{}, dsn.Invalid("takes no user or password; give token= or set CONSUL_HTTP_TOKEN")
+		return Config{}, driver.InvalidDSN("takes no user or password; give token= or set CONSUL_HTTP_TOKEN")
 	case !datacenterPattern.MatchString(client.Datacenter):
-		return Config{}, dsn.Invalid(`parameter "dc" must be letters, digits, "-" and "_"`)
+		return Config{}, driver.InvalidDSN(`parameter "dc" must be letters, digits, "-" and "_"`)
 	case strings.ContainsFunc(token, unicode.IsControl):
-		return Config{}, dsn.Invalid(`parameter "token" holds a line break or another control character`)
+		return Config{}, driver.InvalidDSN(`parameter "token" holds a line break or another control character`)
 	}
 	if token != "" {
 		client.Token, client.TokenFile = token, ""
@@ -53,11 +53,11 @@ func parseDSN(source string) (Config, error) {
 	if host != "" {
 		parts := hostPattern.FindStringSubmatch(host)
 		if parts == nil {
-			return Config{}, dsn.Invalid("must name one agent, as host or host:port")
+			return Config{}, driver.InvalidDSN("must name one agent, as host or host:port")
 		}
 		port := cmp.Or(parts[2], defaultPort)
 		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-			return Config{}, dsn.Invalid("has a port that is not 1 to 65535")
+			return Config{}, driver.InvalidDSN("has a port that is not 1 to 65535")
 		}
 		client.Address = parts[1] + ":" + port
 	}

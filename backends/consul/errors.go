@@ -12,13 +12,12 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 var (
 	errRolledBack = errors.New("the transaction was rolled back")
-	errHidden     = rules.Denied(errors.New("the ACL token may not read the keys under the prefix"))
+	errHidden     = driver.Denied(errors.New("the ACL token may not read the keys under the prefix"))
 )
 
 // The api package drops a transaction's HTTP status, so Consul's wording is all there is to go by.
@@ -47,11 +46,11 @@ func (b *backend) classify(err error) error {
 	status, _ := errors.AsType[api.StatusError](err)
 	switch {
 	case status.Code == http.StatusForbidden || mentions(text, denials) || strings.HasSuffix(text, "response code: 403"):
-		return rules.Denied(err)
+		return driver.Denied(err)
 	case mentions(text, throttles):
-		return retry.Again(err)
+		return driver.Again(err)
 	}
-	return rules.Unavailable(err)
+	return driver.Unavailable(err)
 }
 
 // redacted is an error whose text held the token, as a proxy's error page may.
@@ -71,15 +70,15 @@ func rolledBack(ops []*api.KVTxnOp, failures api.TxnErrors) error {
 		}
 		switch op := ops[failure.OpIndex]; {
 		case mentions(failure.What, denials):
-			return rules.Denied(fmt.Errorf("%s %q: %s", op.Verb, op.Key, failure.What))
+			return driver.Denied(fmt.Errorf("%s %q: %s", op.Verb, op.Key, failure.What))
 		case op.Verb == api.KVGet: // only the format key is read that way
 			return fmt.Errorf("%w: the store is gone: %s", metastore.ErrIncompatible, failure.What)
 		}
 	}
 	if len(failures) == 0 {
-		return rules.Unavailable(errors.New("the transaction failed without a reason"))
+		return driver.Unavailable(errors.New("the transaction failed without a reason"))
 	}
-	return retry.Again(fmt.Errorf("%w: %s", errRolledBack, failures[0].What))
+	return driver.Again(fmt.Errorf("%w: %s", errRolledBack, failures[0].What))
 }
 
 // connectionBroke reports a failure that another connection may not meet, and that cost no wait.

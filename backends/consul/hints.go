@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/driver"
 )
 
 const maxHints = 4096
@@ -59,12 +59,12 @@ func (b *backend) updateHinted(ctx context.Context, keys []string, guess, decide
 	now := b.now()
 	if v := b.hints.recall(keys); v != nil {
 		if ops, err := guess(v, now); err == nil && len(ops) > 0 {
-			if err := b.commitAndKeep(ctx, keys, v, ops); !errors.Is(err, retry.ErrAgain) {
+			if err := b.commitAndKeep(ctx, keys, v, ops); !errors.Is(err, driver.ErrAgain) {
 				return err
 			}
 		}
 	}
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		now := b.now()
 		v, err := b.read(ctx, keys...)
 		if err != nil {

@@ -8,27 +8,27 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // termRecord is a lease key's newest term, with times in Unix milliseconds. A release leaves only
 // the epoch.
 type termRecord struct {
-	Epoch       int64             `json:"epoch"`
-	Agent       string            `json:"agent,omitempty"`
-	Incarnation rules.Incarnation `json:"incarnation,omitempty"`
-	Acquired    int64             `json:"acquired,omitempty"`
-	Expires     int64             `json:"expires,omitempty"`
+	Epoch       int64              `json:"epoch"`
+	Agent       string             `json:"agent,omitempty"`
+	Incarnation driver.Incarnation `json:"incarnation,omitempty"`
+	Acquired    int64              `json:"acquired,omitempty"`
+	Expires     int64              `json:"expires,omitempty"`
 }
 
-func encodeTerm(t rules.Term) []byte {
+func encodeTerm(t driver.Term) []byte {
 	return encode(termRecord{t.Epoch, t.LeaderAgentID, t.Incarnation, t.AcquiredAt.UnixMilli(), t.ExpiresAt.UnixMilli()})
 }
 
 // term returns the term stored at path, which has epoch 0 if the key was never granted.
-func (v view) term(path string, key metastore.LeaseKey, topicID string) (rules.Term, error) {
+func (v view) term(path string, key metastore.LeaseKey, topicID string) (driver.Term, error) {
 	r, err := decode[termRecord](v, path)
-	return rules.Term{Incarnation: r.Incarnation, PartitionLease: metastore.PartitionLease{
+	return driver.Term{Incarnation: r.Incarnation, PartitionLease: metastore.PartitionLease{
 		LeaseKey: key, TopicID: topicID, LeaderAgentID: r.Agent, Epoch: r.Epoch,
 		AcquiredAt: time.UnixMilli(r.Acquired).UTC(), ExpiresAt: time.UnixMilli(r.Expires).UTC(),
 	}}, err
@@ -70,7 +70,7 @@ func (b *backend) fenced(v view, topic string, partition int32, fence metastore.
 	if err != nil {
 		return nil, err
 	}
-	return append(checks, v.check(path)), rules.CheckFence(fence, s.ID, newest.Epoch)
+	return append(checks, v.check(path)), driver.CheckFence(fence, s.ID, newest.Epoch)
 }
 
 func (b *backend) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (metastore.PartitionLease, error) {
@@ -93,7 +93,7 @@ func (b *backend) GetPartitionLease(ctx context.Context, key metastore.LeaseKey)
 		return none, err
 	}
 	if !term.Live(b.incarnation(v, term.LeaderAgentID), now) {
-		return none, rules.ErrNoLease
+		return none, driver.ErrNoLease
 	}
 	return term.PartitionLease, nil
 }
@@ -143,6 +143,6 @@ func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.Leas
 			listed = append(listed, lease)
 		}
 	}
-	slices.SortFunc(listed, rules.CompareLeases)
+	slices.SortFunc(listed, driver.CompareLeases)
 	return listed, nil
 }

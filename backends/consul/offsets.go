@@ -8,8 +8,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 type offsetRecord struct {
@@ -25,7 +24,7 @@ func (b *backend) CommitOffset(ctx context.Context, offset metastore.ConsumerOff
 	put := func(v view, now time.Time) ([]*api.KVTxnOp, error) {
 		checks, err := b.fenced(v, offset.Topic, offset.Partition, fence)
 		offset.CommittedAt = now
-		return append(checks, set(b.scopedKey(offsets, rules.OffsetKey(offset)), encode(offsetRecord(offset)))), err
+		return append(checks, set(b.scopedKey(offsets, driver.OffsetKey(offset)), encode(offsetRecord(offset)))), err
 	}
 	return b.updateHinted(ctx, b.fenceKeys(offset.Topic, fence), put, put)
 }
@@ -45,9 +44,9 @@ func (b *backend) ListConsumerOffsets(ctx context.Context, filter metastore.Offs
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, slices.DeleteFunc(found, func(o metastore.ConsumerOffset) bool { return !rules.OffsetMatches(filter, o) })...)
+		all = append(all, slices.DeleteFunc(found, func(o metastore.ConsumerOffset) bool { return !driver.OffsetMatches(filter, o) })...)
 	}
-	slices.SortFunc(all, rules.CompareOffsets)
+	slices.SortFunc(all, driver.CompareOffsets)
 	return all, nil
 }
 
@@ -82,7 +81,7 @@ func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
 		for _, name := range some {
 			ops = append(ops, removeTree(b.scopeDir(offsets, name, group)))
 		}
-		err := retry.Network.Do(ctx, func() error {
+		err := driver.Retry(ctx, func() error {
 			_, err := b.commit(ctx, ops...)
 			return err
 		})

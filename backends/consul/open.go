@@ -15,9 +15,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/skew"
+	"github.com/metastore/metastore/driver"
 )
 
 func init() { metastore.Register("consul", open) }
@@ -70,7 +69,7 @@ var (
 // and closing the store leaves its connections open. Set [Config.ClientConfig] to have clock skew
 // checked.
 func New(ctx context.Context, client *api.Client, cfg Config, opts ...metastore.Option) (*metastore.Store, error) {
-	b, err := attach(ctx, client, nil, cfg, rules.Resolve(opts))
+	b, err := attach(ctx, client, nil, cfg, driver.ResolveOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("consul.New: %w", err)
 	}
@@ -99,14 +98,14 @@ func attach(ctx context.Context, client *api.Client, owned *http.Client, cfg Con
 	if err := cmp.Or(err, checkConfig(client, cfg)); err != nil {
 		return nil, err
 	}
-	b := &backend{layout: keys, client: client, owned: owned, now: rules.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
+	b := &backend{layout: keys, client: client, owned: owned, now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
 	if cfg.ClientConfig != nil {
 		b.token = cfg.ClientConfig.Token
 		if b.client, err = watchDates(client, *cfg.ClientConfig, b.skew); err != nil {
 			return nil, fmt.Errorf("%w: ClientConfig: %w", metastore.ErrInvalid, err)
 		}
 	}
-	if err := retry.Network.Do(ctx, func() error { return b.setUp(ctx, cfg.NoMigrate) }); err != nil {
+	if err := driver.Retry(ctx, func() error { return b.setUp(ctx, cfg.NoMigrate) }); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
@@ -182,7 +181,7 @@ func (b *backend) setUp(ctx context.Context, noMigrate bool) error {
 		// ACLs hide keys without a word, but a check on a hidden key is denied aloud.
 		_, err := b.query(ctx, &api.KVTxnOp{Verb: api.KVCheckIndex, Key: key})
 		if err == nil || errors.Is(err, errRolledBack) {
-			return rules.ErrNeedsSetup
+			return driver.ErrNeedsSetup
 		}
 		return err
 	}
@@ -196,7 +195,7 @@ func checkFormat(pair *api.KVPair) error {
 		return foreign(pair.Key)
 	}
 	if format.Version > formatVersion {
-		return rules.NewerFormat(format.Version, formatVersion)
+		return driver.NewerFormat(format.Version, formatVersion)
 	}
 	return nil
 }

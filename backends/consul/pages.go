@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/driver"
 )
 
 const (
@@ -79,7 +79,7 @@ func (b *backend) seek(ctx context.Context, topic string, partition int32, offse
 		}
 		return p, checks, err
 	}
-	return p, nil, retry.ErrAgain
+	return p, nil, driver.ErrAgain
 }
 
 // insert returns the operations that add an end to the page, splitting it if it is full.

@@ -9,8 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // deletesPerStep leaves room for a fence's two checks and a page's three operations.
@@ -50,7 +49,7 @@ func (b *backend) fetch(ctx context.Context, topic string, partition int32, p pa
 		for _, key := range keys {
 			// A segment never changes, so one no younger than the page is the one it meant.
 			if v[key] == nil || v[key].CreateIndex > p.view[p.key].ModifyIndex && !b.stillHas(ctx, p) {
-				return nil, retry.ErrAgain
+				return nil, driver.ErrAgain
 			}
 			r, err := decode[segmentRecord](v, key)
 			if err != nil {
@@ -70,9 +69,9 @@ func (b *backend) stillHas(ctx context.Context, p page) bool {
 }
 
 func (b *backend) AddSegment(ctx context.Context, segment metastore.SegmentInfo, fence metastore.Fence) error {
-	segment.CreatedAt = rules.OrNow(segment.CreatedAt, b.now())
+	segment.CreatedAt = driver.OrNow(segment.CreatedAt, b.now())
 	topic, partition := segment.Topic, segment.Partition
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		p, checks, err := b.seek(ctx, topic, partition, segment.BaseOffset, fence)
 		if err != nil {
 			return err
@@ -82,7 +81,7 @@ func (b *backend) AddSegment(ctx context.Context, segment metastore.SegmentInfo,
 		if err != nil {
 			return err
 		}
-		if store, err := rules.PlaceSegment(segment, next); !store {
+		if store, err := driver.PlaceSegment(segment, next); !store {
 			return err
 		}
 		ops := append(checks, set(b.segmentKey(topic, partition, segment.EndOffset), encode(segmentRecord(segment))))
@@ -147,13 +146,13 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 func (b *backend) eachPage(ctx context.Context, topic string, partition int32, fence metastore.Fence, offset *int64, step func(page, []*api.KVTxnOp) (more bool, err error)) (err error) {
 	topicID := ""
 	for more := true; more && err == nil; {
-		err = retry.Network.Do(ctx, func() error {
+		err = driver.Retry(ctx, func() error {
 			p, checks, err := b.seek(ctx, topic, partition, *offset, fence)
 			if err != nil {
 				return err
 			}
 			if topicID != "" && topicID != p.topicID {
-				return rules.ErrNoPartition
+				return driver.ErrNoPartition
 			}
 			topicID = p.topicID
 			more, err = step(p, checks)

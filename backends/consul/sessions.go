@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/driver"
 )
 
 // tidyTimeout bounds the clearing away of a session. One that is missed ends by its TTL.
@@ -44,7 +44,7 @@ func (b *backend) commitWithSession(ctx context.Context, v view, agentID string,
 	return err
 }
 
-// renewSession gives retry.ErrAgain if the session has just ended, as a new read will show.
+// renewSession gives driver.ErrAgain if the session has just ended, as a new read will show.
 func (b *backend) renewSession(ctx context.Context, session string) error {
 	var entry *api.SessionEntry
 	err := b.harmless(ctx, func(ctx context.Context) (err error) {
@@ -55,7 +55,7 @@ func (b *backend) renewSession(ctx context.Context, session string) error {
 		return fmt.Errorf("renewing the session: %w", err)
 	}
 	if entry == nil {
-		return retry.Again(errors.New("the session has ended"))
+		return driver.Again(errors.New("the session has ended"))
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 type topicRecord struct {
@@ -40,7 +40,7 @@ func (b *backend) putTopic(v view, t metastore.Topic) []*api.KVTxnOp {
 func (b *backend) topicIn(v view, name string) (metastore.Topic, error) {
 	key := b.key(topics, name)
 	if v[key] == nil {
-		return metastore.Topic{}, rules.ErrNoTopic
+		return metastore.Topic{}, driver.ErrNoTopic
 	}
 	r, err := decode[topicRecord](v, key)
 	return metastore.Topic(r), err
@@ -50,7 +50,7 @@ func (b *backend) topicIn(v view, name string) (metastore.Topic, error) {
 func (b *backend) owner(v view, topic string, partition int32) (shape, error) {
 	s, err := decode[shape](v, b.key(shapes, topic))
 	if err == nil && partition >= s.PartitionCount {
-		err = rules.ErrNoPartition
+		err = driver.ErrNoPartition
 	}
 	return s, err
 }
@@ -59,13 +59,13 @@ func (b *backend) CreateTopic(ctx context.Context, topic metastore.Topic) (metas
 	key := b.key(topics, topic.Name)
 	err := b.update(ctx, []string{key, b.deletionsKey()}, func(v view, now time.Time) ([]*api.KVTxnOp, error) {
 		if v[key] == nil {
-			topic.CreatedAt = rules.OrNow(topic.CreatedAt, now)
+			topic.CreatedAt = driver.OrNow(topic.CreatedAt, now)
 			return append(b.putTopic(v, topic), v.check(b.deletionsKey())), nil
 		}
 		stored, err := b.topicIn(v, topic.Name)
 		// The same ID means that something on the way delivered this call's write twice.
 		if err == nil && stored.ID != topic.ID {
-			err = rules.ErrTopicExists
+			err = driver.ErrTopicExists
 		}
 		return nil, err
 	})
@@ -104,7 +104,7 @@ func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore
 		if err != nil {
 			return nil, err
 		}
-		updated, err = rules.UpdateTopic(stored, update)
+		updated, err = driver.UpdateTopic(stored, update)
 		return b.putTopic(v, updated), err
 	})
 	return updated, err
@@ -114,7 +114,7 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 	key := b.key(shapes, name)
 	return b.update(ctx, []string{key}, func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
 		if v[key] == nil {
-			return nil, rules.ErrNoTopic
+			return nil, driver.ErrNoTopic
 		}
 		// The value must be new each time, or Consul leaves the key's index as it is.
 		ops := []*api.KVTxnOp{v.check(key), remove(key), remove(b.key(topics, name)), set(b.deletionsKey(), encode(int64(v[key].CreateIndex)))}
@@ -146,7 +146,7 @@ func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore
 	}
 	s, err := decode[shape](v, key)
 	if err != nil || s.PartitionCount <= 0 {
-		return nil, cmp.Or(err, rules.ErrNoTopic)
+		return nil, cmp.Or(err, driver.ErrNoTopic)
 	}
 	partitions := make([]metastore.Partition, s.PartitionCount)
 	for id := range s.PartitionCount {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/driver"
 )
 
 const (
@@ -46,7 +46,7 @@ func (b *backend) harmless(ctx context.Context, send func(context.Context) error
 	return err
 }
 
-// commit applies operations atomically. It gives retry.ErrAgain only if nothing was applied.
+// commit applies operations atomically. It gives driver.ErrAgain only if nothing was applied.
 func (b *backend) commit(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
 	return b.transact(ctx, b.request, api.QueryOptions{}, ops)
 }
@@ -98,7 +98,7 @@ func (b *backend) read(ctx context.Context, paths ...string) (view, error) {
 		ops = append(ops, getTree(path))
 	}
 	var pairs []*api.KVPair
-	err := retry.Network.Do(ctx, func() (err error) {
+	err := driver.Retry(ctx, func() (err error) {
 		pairs, err = b.query(ctx, ops...)
 		return err
 	})
@@ -118,7 +118,7 @@ type decision func(v view, now time.Time) ([]*api.KVTxnOp, error)
 
 // update reads keys, decides and commits, until no check fails.
 func (b *backend) update(ctx context.Context, keys []string, decide decision) error {
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		now := b.now()
 		v, err := b.read(ctx, keys...)
 		if err != nil {

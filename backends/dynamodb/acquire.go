@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/batch"
+	"github.com/metastore/metastore/driver"
 )
 
-var errLeaseMoved = retry.Again(errors.New("the lease keeps changing"))
+var errLeaseMoved = driver.Again(errors.New("the lease keeps changing"))
 
 // acquisition is one agent's call for some leases. It works in rounds: one read of all that the
 // open bids depend on, then an update for each renewal and one transaction for all the grants.
@@ -34,8 +34,8 @@ type bid struct {
 }
 
 type sighting struct {
-	term   rules.Term
-	caller rules.Incarnation
+	term   driver.Term
+	caller driver.Incarnation
 }
 
 func (x *bid) settled() bool { return x.lease.Epoch != 0 || x.refusal != nil }
@@ -44,7 +44,7 @@ func (x *bid) settled() bool { return x.lease.Epoch != 0 || x.refusal != nil }
 type write struct {
 	bid        *bid
 	head       head
-	last, next rules.Term
+	last, next driver.Term
 }
 
 func (b *backend) AcquirePartitionLease(ctx context.Context, k metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
@@ -60,7 +60,7 @@ func (b *backend) AcquirePartitionLease(ctx context.Context, k metastore.LeaseKe
 
 func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
 	a := acquisition{b, agentID, ttl}
-	return rules.InKeyOrder(keys, func(keys []metastore.LeaseKey, got []metastore.PartitionLease) error {
+	return batch.InKeyOrder(keys, func(keys []metastore.LeaseKey, got []metastore.PartitionLease) error {
 		var skewed error // stops grants, but not the renewals further on
 		for len(keys) > 0 {
 			bids := a.nextBids(keys)
@@ -106,9 +106,9 @@ func (a acquisition) renewUnseen(ctx context.Context, x *bid) error {
 	h, caller := a.noteHead(x.key.Topic, found[headKey(x.key.Topic)]), incarnationOf(found[registrationKey(a.agentID)])
 	switch {
 	case !h.has(x.key.Partition):
-		return rules.ErrNoPartition
+		return driver.ErrNoPartition
 	case caller == 0:
-		return rules.NoAgent(a.agentID)
+		return driver.NoAgent(a.agentID)
 	}
 	x.topicID = h.id
 	// Sent once: with no epoch in its condition, a stray copy could extend a later term.
@@ -127,7 +127,7 @@ func (a acquisition) renewUnseen(ctx context.Context, x *bid) error {
 
 func (a acquisition) settle(ctx context.Context, bids []*bid) error {
 	open := slices.DeleteFunc(slices.Clone(bids), (*bid).settled)
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		// A second round is usual, and no sign of contention.
 		for i := 0; i < 2 && len(open) > 0; i++ {
 			err := a.round(ctx, open)
@@ -160,7 +160,7 @@ func (a acquisition) round(ctx context.Context, bids []*bid) error {
 	}
 	caller := incarnationOf(found[registrationKey(a.agentID)])
 	if caller == 0 {
-		return rules.NoAgent(a.agentID)
+		return driver.NoAgent(a.agentID)
 	}
 	var renewals, grants []write
 	for _, x := range bids {
@@ -184,10 +184,10 @@ func (a acquisition) round(ctx context.Context, bids []*bid) error {
 
 // decide returns the term that a bid is due. Otherwise it refuses the bid, or notes what the next
 // round must read.
-func (a acquisition) decide(x *bid, found map[key]item, caller rules.Incarnation, now time.Time) (w write, decided bool) {
+func (a acquisition) decide(x *bid, found map[key]item, caller driver.Incarnation, now time.Time) (w write, decided bool) {
 	h := a.noteHead(x.key.Topic, found[headKey(x.key.Topic)])
 	if !h.has(x.key.Partition) {
-		x.refusal = rules.ErrNoPartition
+		x.refusal = driver.ErrNoPartition
 		return w, false
 	}
 	if h.id != x.topicID {
@@ -203,9 +203,9 @@ func (a acquisition) decide(x *bid, found map[key]item, caller rules.Incarnation
 		}
 		holder = incarnationOf(found[registrationKey(last.LeaderAgentID)])
 	}
-	claim := rules.Claim{Key: x.key, TopicID: h.id, BaseEpoch: h.baseEpoch, AgentID: a.agentID, Incarnation: caller, TTL: a.ttl}
+	claim := driver.Claim{Key: x.key, TopicID: h.id, BaseEpoch: h.baseEpoch, AgentID: a.agentID, Incarnation: caller, TTL: a.ttl}
 	w = write{bid: x, head: h, last: last}
-	w.next, x.refusal = rules.Acquire(claim, last, holder, now)
+	w.next, x.refusal = driver.Acquire(claim, last, holder, now)
 	return w, x.refusal == nil
 }
 
@@ -225,7 +225,7 @@ func (a acquisition) renew(ctx context.Context, w write) error {
 
 // grant stores new terms, whose keys are in order. They share a transaction, as separate ones
 // would collide on the registration, and each pay for checking it.
-func (a acquisition) grant(ctx context.Context, grants []write, caller rules.Incarnation) error {
+func (a acquisition) grant(ctx context.Context, grants []write, caller driver.Incarnation) error {
 	if len(grants) == 0 {
 		return nil
 	}

@@ -5,11 +5,10 @@ import (
 	"errors"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
-var errAddressMoved = retry.Again(errors.New("the address changed hands"))
+var errAddressMoved = driver.Again(errors.New("the address changed hands"))
 
 func agentOf(it item) metastore.AgentInfo {
 	return metastore.AgentInfo{
@@ -25,7 +24,7 @@ func agentAttributes(a metastore.AgentInfo) item {
 	}
 }
 
-func incarnationOf(it item) rules.Incarnation { return rules.Incarnation(it.number("incarnation")) }
+func incarnationOf(it item) driver.Incarnation { return driver.Incarnation(it.number("incarnation")) }
 
 // sameRegistration is a condition on an agent's record, with the record as read for its values.
 const sameRegistration = "#incarnation = :incarnation AND #address = :address"
@@ -37,13 +36,13 @@ func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) 
 	if !agent.StartedAt.IsZero() {
 		update += ", #started = :started"
 	}
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		agent.LastHeartbeat = b.now()
 		stored, err := b.update(ctx, once, change{key: agentKey(agent.ID), update: update, condition: "#address = :address", values: agentAttributes(agent)})
 		if !isUnmet(err) {
 			return err
 		}
-		return b.enrol(ctx, rules.Heartbeat(agent, agentOf(stored), agent.LastHeartbeat), stored)
+		return b.enrol(ctx, driver.Heartbeat(agent, agentOf(stored), agent.LastHeartbeat), stored)
 	})
 }
 
@@ -56,7 +55,7 @@ func (b *backend) enrol(ctx context.Context, agent metastore.AgentInfo, stored i
 	record := change{key: agentKey(agent.ID), condition: sameRegistration + " AND #started = :started", values: stored}
 	registration := item{"incarnation": stored["incarnation"]}
 	if stored == nil {
-		record.condition, registration["incarnation"] = ifAbsent, number(rules.NewIncarnation())
+		record.condition, registration["incarnation"] = ifAbsent, number(driver.NewIncarnation())
 		changes = append(changes, change{key: registrationKey(agent.ID), put: registration})
 	}
 	if old := stored.text("address"); old != "" {
@@ -83,8 +82,8 @@ func (b *backend) claimAddress(ctx context.Context, agent metastore.AgentInfo) (
 		return nil, err
 	case holder.Address != agent.Address || holder.ID == agent.ID:
 		return nil, errAddressMoved
-	case rules.AgentLive(holder, agent.LastHeartbeat):
-		return nil, rules.AddressTaken(agent.Address, holder.ID)
+	case driver.AgentLive(holder, agent.LastHeartbeat):
+		return nil, driver.AddressTaken(agent.Address, holder.ID)
 	}
 	claim.condition, claim.values = "#owner = :owner", taken
 	return []change{
@@ -97,7 +96,7 @@ func (b *backend) claimAddress(ctx context.Context, agent metastore.AgentInfo) (
 func (b *backend) GetAgent(ctx context.Context, id string) (metastore.AgentInfo, error) {
 	it, err := b.get(ctx, agentKey(id))
 	if err == nil && it == nil {
-		err = rules.NoAgent(id)
+		err = driver.NoAgent(id)
 	}
 	return agentOf(it), err
 }
@@ -107,7 +106,7 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 	items, err := b.query(ctx, under(agentsPK, ""), 0)
 	var agents []metastore.AgentInfo
 	for _, it := range items {
-		if agent := agentOf(it); rules.AgentMatches(filter, agent, now) {
+		if agent := agentOf(it); driver.AgentMatches(filter, agent, now) {
 			agents = append(agents, agent)
 		}
 	}
@@ -116,7 +115,7 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 
 // DeregisterAgent touches no lease: without the registration, none of them is live.
 func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		record, err := b.get(ctx, agentKey(id))
 		if err != nil || record == nil {
 			return err

@@ -6,8 +6,7 @@ import (
 	"sync"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // head is what most calls need of a topic. Of a deleted topic only the revision is left.
@@ -18,7 +17,7 @@ type head struct {
 	revision   int64
 }
 
-var errTopicChanged = retry.Again(errors.New("the topic was replaced"))
+var errTopicChanged = driver.Again(errors.New("the topic was replaced"))
 
 func (h head) has(partition int32) bool { return partition < h.partitions }
 
@@ -60,7 +59,7 @@ func (b *backend) confirm(ctx context.Context, h head) error {
 // The head is empty if there is no such topic.
 func (b *backend) view(ctx context.Context, name string, read func(topicID string) error) (h head, err error) {
 	id := b.ids.get(name)
-	err = retry.Network.Do(ctx, func() (err error) {
+	err = driver.Retry(ctx, func() (err error) {
 		if id != "" {
 			if err := read(id); err != nil {
 				return err
@@ -90,7 +89,7 @@ func (b *backend) locate(ctx context.Context, k metastore.LeaseKey) (h head, slo
 	switch {
 	case err != nil:
 	case !h.has(k.Partition):
-		err = rules.ErrNoPartition
+		err = driver.ErrNoPartition
 	case h.id != id:
 		slot, err = b.get(ctx, slotKey(h.id, k))
 	}

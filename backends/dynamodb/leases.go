@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
-func termOf(k metastore.LeaseKey, topicID string, slot item) rules.Term {
-	return rules.Term{Incarnation: incarnationOf(slot), PartitionLease: metastore.PartitionLease{
+func termOf(k metastore.LeaseKey, topicID string, slot item) driver.Term {
+	return driver.Term{Incarnation: incarnationOf(slot), PartitionLease: metastore.PartitionLease{
 		LeaseKey: k, TopicID: topicID, LeaderAgentID: slot.text("holder"), Epoch: slot.number("epoch"),
 		AcquiredAt: slot.instant("acquired"), ExpiresAt: slot.instant("expires"),
 	}}
@@ -19,16 +19,16 @@ func termOf(k metastore.LeaseKey, topicID string, slot item) rules.Term {
 func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (metastore.PartitionLease, error) {
 	now := b.now()
 	h, slot, err := b.locate(ctx, k)
-	if err != nil && !errors.Is(err, rules.ErrNoPartition) {
+	if err != nil && !errors.Is(err, driver.ErrNoPartition) {
 		return metastore.PartitionLease{}, err
 	}
 	term := termOf(k, h.id, slot)
 	if err != nil || !term.Running(now) {
-		return metastore.PartitionLease{}, rules.ErrNoLease
+		return metastore.PartitionLease{}, driver.ErrNoLease
 	}
 	holder, err := b.get(ctx, registrationKey(term.LeaderAgentID))
 	if err == nil && !term.Live(incarnationOf(holder), now) {
-		err = rules.ErrNoLease
+		err = driver.ErrNoLease
 	}
 	return term.PartitionLease, err
 }
@@ -43,7 +43,7 @@ func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.Leas
 	if err != nil {
 		return nil, err
 	}
-	terms := make([]rules.Term, len(slots))
+	terms := make([]driver.Term, len(slots))
 	var holders []key
 	for i, s := range slots {
 		terms[i] = termOf(s.lease, s.topicID, s.item)
@@ -61,6 +61,6 @@ func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.Leas
 			leases = append(leases, lease)
 		}
 	}
-	slices.SortFunc(leases, rules.CompareLeases)
+	slices.SortFunc(leases, driver.CompareLeases)
 	return leases, nil
 }

@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 const (
@@ -51,7 +50,7 @@ func (b *backend) withLedger(ctx context.Context, k metastore.LeaseKey, fence me
 		return err
 	}
 	defer done()
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		l, err := b.readLedger(ctx, k, fence)
 		if err != nil {
 			return err
@@ -70,7 +69,7 @@ func (b *backend) readLedger(ctx context.Context, k metastore.LeaseKey, fence me
 	}
 	l := ledger{head: h, key: k, fence: fence, version: slot.number("version"), floor: -1}
 	if l.version == sealed {
-		return ledger{}, rules.ErrNoPartition
+		return ledger{}, driver.ErrNoPartition
 	}
 	if slot.has("floor") {
 		l.floor = slot.number("floor")
@@ -82,7 +81,7 @@ func (b *backend) readLedger(ctx context.Context, k metastore.LeaseKey, fence me
 		e.end, _ = strconv.ParseInt(end, 10, 64)
 		l.recent = append(l.recent, e)
 	}
-	return l, rules.CheckFence(fence, h.id, slot.number("epoch"))
+	return l, driver.CheckFence(fence, h.id, slot.number("epoch"))
 }
 
 // stillValid is for a verdict that writes nothing. It checks that the topic and the fence outlived

@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // CommitOffset is sent once: a stray copy could undo a later commit.
 func (b *backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, fence metastore.Fence) error {
-	return b.writeSlot(ctx, rules.OffsetKey(o), fence, once, change{
+	return b.writeSlot(ctx, driver.OffsetKey(o), fence, once, change{
 		update: "SET #offset = :offset, #metadata = :metadata, #committed = :now",
 		values: item{"offset": number(o.Offset), "metadata": text(o.Metadata), "now": instant(b.now())},
 	})
@@ -28,11 +28,11 @@ func (b *backend) ListConsumerOffsets(ctx context.Context, filter metastore.Offs
 			ConsumerGroup: s.lease.ConsumerGroup, Topic: s.lease.Topic, Partition: s.lease.Partition,
 			Offset: s.number("offset"), Metadata: s.text("metadata"), CommittedAt: s.instant("committed"),
 		}
-		if s.has("offset") && rules.OffsetMatches(filter, o) {
+		if s.has("offset") && driver.OffsetMatches(filter, o) {
 			offsets = append(offsets, o)
 		}
 	}
-	slices.SortFunc(offsets, rules.CompareOffsets)
+	slices.SortFunc(offsets, driver.CompareOffsets)
 	return offsets, nil
 }
 
@@ -42,7 +42,7 @@ func (b *backend) offsetSlots(ctx context.Context, f metastore.OffsetFilter) ([]
 	}
 	k := metastore.LeaseKey{Topic: f.Topic, Partition: *f.Partition, ConsumerGroup: f.ConsumerGroup}
 	h, slot, err := b.locate(ctx, k)
-	if errors.Is(err, rules.ErrNoPartition) {
+	if errors.Is(err, driver.ErrNoPartition) {
 		return nil, nil
 	}
 	return []listedSlot{{slot, k, h.id}}, err

@@ -16,9 +16,8 @@ import (
 	ddb "github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/dsn"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/skew"
+	"github.com/metastore/metastore/driver"
 )
 
 func init() { metastore.Register("dynamodb", open) }
@@ -62,7 +61,7 @@ func New(ctx context.Context, client *ddb.Client, cfg Config, opts ...metastore.
 	case cfg.MaxClockSkew < 0:
 		return nil, fmt.Errorf("dynamodb.New: %w: MaxClockSkew must not be negative", metastore.ErrInvalid)
 	}
-	b, err := attach(ctx, client, nil, cfg, rules.Resolve(opts))
+	b, err := attach(ctx, client, nil, cfg, driver.ResolveOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("dynamodb.New: %w", err)
 	}
@@ -85,9 +84,9 @@ type target struct {
 func parseDSN(source string) (target, error) {
 	// First, since what looks like a parameter's name could be a piece of the secret.
 	if strings.Contains(source, "@") {
-		return target{}, dsn.Invalid("must hold no credentials (it has an @); they come from the AWS SDK's usual chain")
+		return target{}, driver.InvalidDSN("must hold no credentials (it has an @); they come from the AWS SDK's usual chain")
 	}
-	place, params, err := dsn.Split(source)
+	place, params, err := driver.SplitDSN(source)
 	if err != nil {
 		return target{}, err
 	}
@@ -97,11 +96,11 @@ func parseDSN(source string) (target, error) {
 	}
 	switch {
 	case !tableName.MatchString(t.Table):
-		return target{}, dsn.Invalid("must name a table of " + tableRule + ", as in dynamodb://metastore; a server's address goes in endpoint=")
+		return target{}, driver.InvalidDSN("must name a table of " + tableRule + ", as in dynamodb://metastore; a server's address goes in endpoint=")
 	case !regionName.MatchString(t.region):
-		return target{}, dsn.Invalid(`parameter "region" must be a name such as eu-west-1`)
+		return target{}, driver.InvalidDSN(`parameter "region" must be a name such as eu-west-1`)
 	case t.endpoint != "" && !isEndpoint(t.endpoint):
-		return target{}, dsn.Invalid(`parameter "endpoint" must be an http:// or https:// URL without credentials or a query`)
+		return target{}, driver.InvalidDSN(`parameter "endpoint" must be an http:// or https:// URL without credentials or a query`)
 	}
 	return t, params.Finish()
 }
@@ -123,7 +122,7 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 		return nil, fmt.Errorf("%w: AWS configuration: %w", metastore.ErrInvalid, err)
 	}
 	if cfg.Region == "" {
-		return nil, dsn.Invalid("needs region=, since neither AWS_REGION nor the AWS profile gives one")
+		return nil, driver.InvalidDSN("needs region=, since neither AWS_REGION nor the AWS profile gives one")
 	}
 	if configured, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok {
 		base = configured // with AWS_CA_BUNDLE's roots
@@ -141,7 +140,7 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 }
 
 func attach(ctx context.Context, client *ddb.Client, transport *http.Transport, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
-	b := &backend{client: client, table: cfg.Table, transport: transport, now: rules.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
+	b := &backend{client: client, table: cfg.Table, transport: transport, now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
 	if err := b.prepare(ctx, !cfg.NoMigrate); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}

@@ -17,9 +17,8 @@ import (
 	ddb "github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/skew"
+	"github.com/metastore/metastore/driver"
 )
 
 const (
@@ -30,8 +29,8 @@ const (
 	maxParallel = 16
 )
 
-// pace starts slower than retry.Network: throttling does not pass in a millisecond.
-var pace = retry.Policy{First: 10 * time.Millisecond, Max: 500 * time.Millisecond, Budget: retry.Network.Budget}
+// pace starts slower than driver.NetworkRetry(): throttling does not pass in a millisecond.
+var pace = driver.RetryPolicy{First: 10 * time.Millisecond, Max: 500 * time.Millisecond, Budget: driver.NetworkRetry().Budget}
 
 // repeat says whether a request of unknown outcome may be sent again.
 type repeat bool
@@ -84,7 +83,7 @@ func (m markedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error
 }
 
 // send makes a request, and again while that is safe and may help. A false condition comes back
-// as retry.ErrAgain, for the caller to read and decide anew.
+// as driver.ErrAgain, for the caller to read and decide anew.
 func send[In, Out any](ctx context.Context, b *backend, r repeat, in In, call func(context.Context, In, ...func(*ddb.Options)) (Out, error)) (out Out, final error) {
 	var doubt error // of an earlier try that may have applied
 	unanswered := 0
@@ -102,23 +101,23 @@ func send[In, Out any](ctx context.Context, b *backend, r repeat, in In, call fu
 		err = withoutSecrets(err)
 		switch {
 		case kind == busy:
-			return retry.Again(err)
+			return driver.Again(err)
 		case kind == unknown || kind == unsent:
 			if kind == unknown {
 				doubt = err
 			}
 			if unanswered++; unanswered < maxUnanswered && !isTimeout(err) && (r == repeatable || kind == unsent) {
-				return retry.Again(err)
+				return driver.Again(err)
 			}
-			final = rules.Unavailable(err)
+			final = driver.Unavailable(err)
 		case doubt != nil: // what refused this try may be the last one's effect
-			final = rules.Unavailable(doubt)
+			final = driver.Unavailable(doubt)
 		case kind == unmet:
-			final = retry.Again(err)
+			final = driver.Again(err)
 		case kind == denied:
-			final = rules.Denied(err)
+			final = driver.Denied(err)
 		case kind == noTable:
-			final = rules.Unavailable(fmt.Errorf("table %q: %w", b.table, err))
+			final = driver.Unavailable(fmt.Errorf("table %q: %w", b.table, err))
 		default:
 			final = err
 		}
@@ -131,7 +130,7 @@ func send[In, Out any](ctx context.Context, b *backend, r repeat, in In, call fu
 }
 
 // isUnmet reports whether a write was refused by its condition, and so changed nothing.
-func isUnmet(err error) bool { return errors.Is(err, retry.ErrAgain) && classify(err) == unmet }
+func isUnmet(err error) bool { return errors.Is(err, driver.ErrAgain) && classify(err) == unmet }
 
 func (b *backend) get(ctx context.Context, k key) (item, error) {
 	out, err := send(ctx, b, repeatable, &ddb.GetItemInput{TableName: &b.table, Key: k.item(), ConsistentRead: new(true)}, b.client.GetItem)
@@ -161,7 +160,7 @@ func (b *backend) getAll(ctx context.Context, keys ...key) (map[key]item, error)
 				found[item(it).key()] = it
 			}
 			if left = out.UnprocessedKeys[b.table].Keys; len(left) > 0 {
-				return retry.Again(errUnprocessed)
+				return driver.Again(errUnprocessed)
 			}
 			return nil
 		})
@@ -262,7 +261,7 @@ func (b *backend) removeAll(ctx context.Context, items []item) error {
 				return err
 			}
 			if left = out.UnprocessedItems[b.table]; len(left) > 0 {
-				return retry.Again(errUnprocessed)
+				return driver.Again(errUnprocessed)
 			}
 			return nil
 		})

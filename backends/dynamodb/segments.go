@@ -6,11 +6,10 @@ import (
 	"slices"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
-var errSegmentsMoved = retry.Again(errors.New("the partition's segments keep changing"))
+var errSegmentsMoved = driver.Again(errors.New("the partition's segments keep changing"))
 
 func segmentOf(topic string, partition int32, it item) metastore.SegmentInfo {
 	return metastore.SegmentInfo{
@@ -42,13 +41,13 @@ func (b *backend) ListSegments(ctx context.Context, topic string, partition int3
 		return err
 	})
 	if err == nil && !h.has(partition) {
-		err = rules.ErrNoPartition
+		err = driver.ErrNoPartition
 	}
 	return segments, err
 }
 
 func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
-	s.CreatedAt = rules.OrNow(s.CreatedAt, b.now())
+	s.CreatedAt = driver.OrNow(s.CreatedAt, b.now())
 	k, added := metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}, extent{s.BaseOffset, s.EndOffset}
 	return b.withLedger(ctx, k, fence, func(l ledger) error {
 		if overlaps := slices.ContainsFunc(l.recent, added.overlaps); overlaps || s.BaseOffset <= l.floor {
@@ -56,7 +55,7 @@ func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 			if err != nil {
 				return err
 			}
-			if store, verdict := rules.PlaceSegment(s, next); !store {
+			if store, verdict := driver.PlaceSegment(s, next); !store {
 				if err := b.stillValid(ctx, l); err != nil {
 					return err
 				}
@@ -80,7 +79,7 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 	for more := true; more; {
 		err := b.withLedger(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, func(l ledger) error {
 			if deleted > 0 && l.head.id != topicID {
-				return rules.ErrNoPartition // the rest went with the topic
+				return driver.ErrNoPartition // the rest went with the topic
 			}
 			items, err := b.query(ctx, before(l.segmentKey(offset)), step+1)
 			if err != nil {

@@ -7,8 +7,7 @@ import (
 	"strings"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // leaseKeyOf reverses slotKey.
@@ -22,7 +21,7 @@ func leaseKeyOf(topic string, slot item) metastore.LeaseKey {
 // writeSlot updates a slot under a fence. If the fence is good and c's own condition is false,
 // there was nothing to do.
 func (b *backend) writeSlot(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, r repeat, c change) error {
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		if fence == metastore.Unfenced {
 			return b.writeUnfenced(ctx, k, r, c)
 		}
@@ -31,9 +30,9 @@ func (b *backend) writeSlot(ctx context.Context, k metastore.LeaseKey, fence met
 		case err != nil:
 			return err
 		case !h.has(k.Partition):
-			return rules.ErrNoPartition
+			return driver.ErrNoPartition
 		case h.id != fence.TopicID:
-			return rules.CheckFence(fence, h.id, 0)
+			return driver.CheckFence(fence, h.id, 0)
 		}
 		slot, err := b.update(ctx, r, c.on(slotKey(h.id, k), "#epoch = :fence", item{"fence": number(fence.Epoch)}))
 		if !isUnmet(err) {
@@ -44,7 +43,7 @@ func (b *backend) writeSlot(ctx context.Context, k metastore.LeaseKey, fence met
 				return err
 			}
 		}
-		return rules.CheckFence(fence, h.id, slot.number("epoch"))
+		return driver.CheckFence(fence, h.id, slot.number("epoch"))
 	})
 }
 

@@ -11,14 +11,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 const formatVersion = 1
 
 // tableWait paces the wait for a new table. The SDK's waiter would first sleep for 20 s.
-var tableWait = retry.Policy{First: 50 * time.Millisecond, Max: time.Second, Budget: 5 * time.Minute}
+var tableWait = driver.RetryPolicy{First: 50 * time.Millisecond, Max: time.Second, Budget: 5 * time.Minute}
 
 // prepare leaves a usable table of the current format. Many processes may run it at once, and
 // each takes up where a killed one stopped.
@@ -34,14 +33,14 @@ func (b *backend) prepare(ctx context.Context, migrate bool) error {
 		case classify(err) != noTable:
 			return err
 		case !migrate:
-			return rules.ErrNeedsSetup
+			return driver.ErrNeedsSetup
 		case !created: // DescribeTable can miss a new table for a while
 			if err := b.createTable(ctx); err != nil {
 				return err
 			}
 			created = true
 		}
-		return retry.Again(fmt.Errorf("table %q is being created", b.table))
+		return driver.Again(fmt.Errorf("table %q is being created", b.table))
 	})
 }
 
@@ -73,27 +72,27 @@ func (b *backend) adopt(ctx context.Context, table *types.TableDescription, migr
 	case status == types.TableStatusDeleting:
 		return fmt.Errorf("%w: table %q is being deleted", metastore.ErrUnavailable, b.table)
 	case status == types.TableStatusCreating:
-		return retry.Again(fmt.Errorf("table %q is being created", b.table))
+		return driver.Again(fmt.Errorf("table %q is being created", b.table))
 	case !hasKey(table, hashKey, types.KeyTypeHash) || !hasKey(table, rangeKey, types.KeyTypeRange):
 		return fmt.Errorf("%w: table %q is not this library's: its keys are not the strings %s and %s", metastore.ErrIncompatible, b.table, hashKey, rangeKey)
 	}
 	format, err := b.get(ctx, formatKey)
 	switch version := format.number("version"); {
 	case err != nil && classify(err) == noTable:
-		return retry.Again(fmt.Errorf("table %q is not ready", b.table))
+		return driver.Again(fmt.Errorf("table %q is not ready", b.table))
 	case err != nil || version == formatVersion:
 		return err
 	case version > formatVersion:
-		return rules.NewerFormat(int(version), formatVersion)
+		return driver.NewerFormat(int(version), formatVersion)
 	// The count was taken before the read, and the format is the first item that a store gets.
 	case format != nil || aws.ToInt64(table.ItemCount) > 0:
 		return fmt.Errorf("%w: table %q holds items that are not this library's", metastore.ErrIncompatible, b.table)
 	case !migrate:
-		return rules.ErrNeedsSetup
+		return driver.ErrNeedsSetup
 	}
 	marked, err := b.update(ctx, repeatable, change{key: formatKey, update: "SET #version = if_not_exists(#version, :version)", values: item{"version": number(formatVersion)}})
 	if version := marked.number("version"); version > formatVersion {
-		return rules.NewerFormat(int(version), formatVersion)
+		return driver.NewerFormat(int(version), formatVersion)
 	}
 	return err
 }

@@ -6,8 +6,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // sweepStep bounds the items that a sweep holds in memory.
@@ -32,14 +31,14 @@ func (b *backend) putTopic(ctx context.Context, t metastore.Topic, revision int6
 }
 
 func (b *backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore.Topic, error) {
-	t.CreatedAt = rules.OrNow(t.CreatedAt, b.now())
-	return t, retry.Network.Do(ctx, func() error {
+	t.CreatedAt = driver.OrNow(t.CreatedAt, b.now())
+	return t, driver.Retry(ctx, func() error {
 		h, err := b.head(ctx, t.Name)
 		if err != nil {
 			return err
 		}
 		if h.id != "" {
-			return rules.ErrTopicExists
+			return driver.ErrTopicExists
 		}
 		return b.putTopic(ctx, t, h.revision)
 	})
@@ -48,7 +47,7 @@ func (b *backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore
 func (b *backend) topicRecord(ctx context.Context, name string) (item, error) {
 	it, err := b.get(ctx, topicKey(name))
 	if err == nil && it == nil {
-		err = rules.ErrNoTopic
+		err = driver.ErrNoTopic
 	}
 	return it, err
 }
@@ -68,12 +67,12 @@ func (b *backend) ListTopics(ctx context.Context) ([]metastore.Topic, error) {
 }
 
 func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore.TopicUpdate) (t metastore.Topic, err error) {
-	err = retry.Network.Do(ctx, func() error {
+	err = driver.Retry(ctx, func() error {
 		it, err := b.topicRecord(ctx, name)
 		if err != nil {
 			return err
 		}
-		if t, err = rules.UpdateTopic(topicOf(it), update); err != nil {
+		if t, err = driver.UpdateTopic(topicOf(it), update); err != nil {
 			return err
 		}
 		return b.putTopic(ctx, t, it.number("revision"))
@@ -85,7 +84,7 @@ func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore
 // deletions of the name left.
 func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 	var h head
-	err := retry.Network.Do(ctx, func() (err error) {
+	err := driver.Retry(ctx, func() (err error) {
 		if h, err = b.head(ctx, name); err != nil || h.id == "" {
 			return err
 		}
@@ -107,7 +106,7 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 	if err := b.removeAll(ctx, trash); err != nil || h.id != "" {
 		return err
 	}
-	return rules.ErrNoTopic
+	return driver.ErrNoTopic
 }
 
 // sweep frees a deleted topic's items. A slot goes after its segments, since it is how a later
@@ -143,7 +142,7 @@ func (b *backend) drain(ctx context.Context, pk string, first func(item) error) 
 
 func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
 	p := metastore.Partition{Topic: topic, ID: partition}
-	err := retry.Network.Do(ctx, func() error {
+	err := driver.Retry(ctx, func() error {
 		h, slot, err := b.locate(ctx, metastore.LeaseKey{Topic: topic, Partition: partition})
 		if err == nil && slot == nil {
 			err = b.confirm(ctx, h)
@@ -164,7 +163,7 @@ func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore
 		return nil, err
 	}
 	if h.id == "" {
-		return nil, rules.ErrNoTopic
+		return nil, driver.ErrNoTopic
 	}
 	partitions := make([]metastore.Partition, h.partitions)
 	for id := range h.partitions {

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) RegisterAgent(_ context.Context, info metastore.AgentInfo) error {
@@ -18,13 +18,13 @@ func (b *backend) RegisterAgent(_ context.Context, info metastore.AgentInfo) err
 		if info.Address == "" || other.Address != info.Address || id == info.ID {
 			continue
 		}
-		if rules.AgentLive(other.AgentInfo, now) {
-			return rules.AddressTaken(info.Address, id)
+		if driver.AgentLive(other.AgentInfo, now) {
+			return driver.AddressTaken(info.Address, id)
 		}
 		delete(b.agents, id)
 	}
 	stored := b.agents[info.ID]
-	b.agents[info.ID] = agent{rules.Heartbeat(info, stored.AgentInfo, now), cmp.Or(stored.incarnation, rules.NewIncarnation())}
+	b.agents[info.ID] = agent{driver.Heartbeat(info, stored.AgentInfo, now), cmp.Or(stored.incarnation, driver.NewIncarnation())}
 	return nil
 }
 
@@ -33,7 +33,7 @@ func (b *backend) GetAgent(_ context.Context, id string) (metastore.AgentInfo, e
 	defer b.mu.Unlock()
 	a, ok := b.agents[id]
 	if !ok {
-		return metastore.AgentInfo{}, rules.NoAgent(id)
+		return metastore.AgentInfo{}, driver.NoAgent(id)
 	}
 	return a.AgentInfo, nil
 }
@@ -44,7 +44,7 @@ func (b *backend) ListAgents(_ context.Context, filter metastore.AgentFilter) ([
 	now := b.now()
 	var agents []metastore.AgentInfo
 	for _, id := range slices.Sorted(maps.Keys(b.agents)) {
-		if info := b.agents[id].AgentInfo; rules.AgentMatches(filter, info, now) {
+		if info := b.agents[id].AgentInfo; driver.AgentMatches(filter, info, now) {
 			agents = append(agents, info)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) AcquirePartitionLease(_ context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
@@ -18,11 +18,11 @@ func (b *backend) AcquirePartitionLease(_ context.Context, key metastore.LeaseKe
 	}
 	caller, ok := b.agents[agentID]
 	if !ok {
-		return metastore.PartitionLease{}, rules.NoAgent(agentID)
+		return metastore.PartitionLease{}, driver.NoAgent(agentID)
 	}
-	claim := rules.Claim{Key: key, TopicID: t.ID, BaseEpoch: t.BaseEpoch, AgentID: agentID, Incarnation: caller.incarnation, TTL: ttl}
+	claim := driver.Claim{Key: key, TopicID: t.ID, BaseEpoch: t.BaseEpoch, AgentID: agentID, Incarnation: caller.incarnation, TTL: ttl}
 	last := t.terms[key]
-	next, err := rules.Acquire(claim, last, b.holder(last), b.now())
+	next, err := driver.Acquire(claim, last, b.holder(last), b.now())
 	if err == nil {
 		t.terms[key] = next
 	}
@@ -37,7 +37,7 @@ func (b *backend) GetPartitionLease(_ context.Context, key metastore.LeaseKey) (
 			return term.PartitionLease, nil
 		}
 	}
-	return metastore.PartitionLease{}, rules.ErrNoLease
+	return metastore.PartitionLease{}, driver.ErrNoLease
 }
 
 func (b *backend) ReleasePartitionLease(_ context.Context, lease metastore.PartitionLease) error {
@@ -47,7 +47,7 @@ func (b *backend) ReleasePartitionLease(_ context.Context, lease metastore.Parti
 	if err != nil {
 		return err
 	}
-	t.terms[lease.LeaseKey] = rules.Term{PartitionLease: t.terms[lease.LeaseKey].Ended()}
+	t.terms[lease.LeaseKey] = driver.Term{PartitionLease: t.terms[lease.LeaseKey].Ended()}
 	return nil
 }
 
@@ -63,10 +63,10 @@ func (b *backend) ListPartitionLeases(_ context.Context, filter metastore.LeaseF
 			}
 		}
 	}
-	slices.SortFunc(leases, rules.CompareLeases)
+	slices.SortFunc(leases, driver.CompareLeases)
 	return leases, nil
 }
 
-func (d *data) holder(term rules.Term) rules.Incarnation {
+func (d *data) holder(term driver.Term) driver.Incarnation {
 	return d.agents[term.LeaderAgentID].incarnation
 }

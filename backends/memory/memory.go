@@ -14,8 +14,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/dsn"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 func init() { metastore.Register("memory", open) }
@@ -37,12 +36,12 @@ type topic struct {
 	watermarks map[int32]int64
 	segments   map[int32][]metastore.SegmentInfo // ascending
 	offsets    map[metastore.LeaseKey]metastore.ConsumerOffset
-	terms      map[metastore.LeaseKey]rules.Term
+	terms      map[metastore.LeaseKey]driver.Term
 }
 
 type agent struct {
 	metastore.AgentInfo
-	incarnation rules.Incarnation
+	incarnation driver.Incarnation
 }
 
 var shared = struct {
@@ -52,7 +51,7 @@ var shared = struct {
 
 // New returns an empty store of its own, as "memory://" does.
 func New(opts ...metastore.Option) *metastore.Store {
-	return metastore.New(&backend{newData(), rules.Clock(rules.Resolve(opts).Now)}, opts...)
+	return metastore.New(&backend{newData(), driver.Clock(driver.ResolveOptions(opts).Now)}, opts...)
 }
 
 func newData() *data {
@@ -60,7 +59,7 @@ func newData() *data {
 }
 
 func open(_ context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
-	name, params, err := dsn.Split(source)
+	name, params, err := driver.SplitDSN(source)
 	if err != nil {
 		return nil, err
 	}
@@ -73,20 +72,20 @@ func open(_ context.Context, source string, opts metastore.Options) (metastore.M
 	d := shared.byName[name]
 	if d == nil {
 		if !migrate {
-			return nil, rules.ErrNeedsSetup
+			return nil, driver.ErrNeedsSetup
 		}
 		if d = newData(); name != "" {
 			shared.byName[name] = d
 		}
 	}
-	return &backend{d, rules.Clock(opts.Now)}, nil
+	return &backend{d, driver.Clock(opts.Now)}, nil
 }
 
 // owner returns the topic of a partition that exists.
 func (d *data) owner(name string, partition int32) (*topic, error) {
 	t := d.topics[name]
 	if t == nil || partition >= t.PartitionCount {
-		return nil, rules.ErrNoPartition
+		return nil, driver.ErrNoPartition
 	}
 	return t, nil
 }
@@ -97,5 +96,5 @@ func (d *data) writable(name string, partition int32, fence metastore.Fence) (*t
 	if err != nil {
 		return nil, err
 	}
-	return t, rules.CheckFence(fence, t.ID, t.terms[fence.LeaseKey].Epoch)
+	return t, driver.CheckFence(fence, t.ID, t.terms[fence.LeaseKey].Epoch)
 }

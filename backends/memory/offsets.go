@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) CommitOffset(_ context.Context, offset metastore.ConsumerOffset, fence metastore.Fence) error {
@@ -17,7 +17,7 @@ func (b *backend) CommitOffset(_ context.Context, offset metastore.ConsumerOffse
 		return err
 	}
 	offset.CommittedAt = b.now()
-	t.offsets[rules.OffsetKey(offset)] = offset
+	t.offsets[driver.OffsetKey(offset)] = offset
 	return nil
 }
 
@@ -27,12 +27,12 @@ func (b *backend) ListConsumerOffsets(_ context.Context, filter metastore.Offset
 	var offsets []metastore.ConsumerOffset
 	for _, t := range b.topics {
 		for _, offset := range t.offsets {
-			if rules.OffsetMatches(filter, offset) {
+			if driver.OffsetMatches(filter, offset) {
 				offsets = append(offsets, offset)
 			}
 		}
 	}
-	slices.SortFunc(offsets, rules.CompareOffsets)
+	slices.SortFunc(offsets, driver.CompareOffsets)
 	return offsets, nil
 }
 

@@ -6,7 +6,7 @@ import (
 	"sort"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) AddSegment(_ context.Context, segment metastore.SegmentInfo, fence metastore.Fence) error {
@@ -18,10 +18,10 @@ func (b *backend) AddSegment(_ context.Context, segment metastore.SegmentInfo, f
 	}
 	segments := t.segments[segment.Partition]
 	at := firstEndingFrom(segments, segment.BaseOffset)
-	if store, err := rules.PlaceSegment(segment, segments[at:]); !store {
+	if store, err := driver.PlaceSegment(segment, segments[at:]); !store {
 		return err
 	}
-	segment.CreatedAt = rules.OrNow(segment.CreatedAt, b.now())
+	segment.CreatedAt = driver.OrNow(segment.CreatedAt, b.now())
 	t.segments[segment.Partition] = slices.Insert(segments, at, segment)
 	return nil
 }

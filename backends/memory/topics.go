@@ -6,22 +6,22 @@ import (
 	"slices"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) CreateTopic(_ context.Context, t metastore.Topic) (metastore.Topic, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.topics[t.Name] != nil {
-		return metastore.Topic{}, rules.ErrTopicExists
+		return metastore.Topic{}, driver.ErrTopicExists
 	}
-	t.CreatedAt = rules.OrNow(t.CreatedAt, b.now())
+	t.CreatedAt = driver.OrNow(t.CreatedAt, b.now())
 	b.topics[t.Name] = &topic{
 		Topic:      t,
 		watermarks: map[int32]int64{},
 		segments:   map[int32][]metastore.SegmentInfo{},
 		offsets:    map[metastore.LeaseKey]metastore.ConsumerOffset{},
-		terms:      map[metastore.LeaseKey]rules.Term{},
+		terms:      map[metastore.LeaseKey]driver.Term{},
 	}
 	return t, nil
 }
@@ -31,7 +31,7 @@ func (b *backend) GetTopic(_ context.Context, name string) (metastore.Topic, err
 	defer b.mu.Unlock()
 	t := b.topics[name]
 	if t == nil {
-		return metastore.Topic{}, rules.ErrNoTopic
+		return metastore.Topic{}, driver.ErrNoTopic
 	}
 	return t.Topic, nil
 }
@@ -51,9 +51,9 @@ func (b *backend) UpdateTopic(_ context.Context, name string, update metastore.T
 	defer b.mu.Unlock()
 	t := b.topics[name]
 	if t == nil {
-		return metastore.Topic{}, rules.ErrNoTopic
+		return metastore.Topic{}, driver.ErrNoTopic
 	}
-	updated, err := rules.UpdateTopic(t.Topic, update)
+	updated, err := driver.UpdateTopic(t.Topic, update)
 	if err == nil {
 		t.Topic = updated
 	}
@@ -64,7 +64,7 @@ func (b *backend) DeleteTopic(_ context.Context, name string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.topics[name] == nil {
-		return rules.ErrNoTopic
+		return driver.ErrNoTopic
 	}
 	delete(b.topics, name)
 	return nil
@@ -85,7 +85,7 @@ func (b *backend) ListPartitions(_ context.Context, name string) ([]metastore.Pa
 	defer b.mu.Unlock()
 	t := b.topics[name]
 	if t == nil {
-		return nil, rules.ErrNoTopic
+		return nil, driver.ErrNoTopic
 	}
 	partitions := make([]metastore.Partition, t.PartitionCount)
 	for id := range t.PartitionCount {

@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/metastore/metastore/backends/internal/pgstore"
-	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/driver"
 )
 
 func dialect(schema string) pgstore.Dialect {
@@ -44,10 +44,10 @@ DELETE FROM {schema}segments WHERE ctid = ANY (ARRAY(
 
 // retryContention repeats a statement that the server rolled back.
 func retryContention(ctx context.Context, statement func() error) error {
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		err := statement()
 		if pgstore.Contended(err) {
-			return retry.Again(err)
+			return driver.Again(err)
 		}
 		return err
 	})

@@ -12,10 +12,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/dsn"
 	"github.com/metastore/metastore/backends/internal/pgstore"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 func init() {
@@ -46,7 +45,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 		return nil, fmt.Errorf("postgres.New: %w: pool must not be nil", metastore.ErrInvalid)
 	}
 	cfg.Schema = cmp.Or(cfg.Schema, defaultSchema)
-	attached, err := attach(ctx, pool, false, cfg, rules.Resolve(opts))
+	attached, err := attach(ctx, pool, false, cfg, driver.ResolveOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("postgres.New: %w", err)
 	}
@@ -55,7 +54,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 
 func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
 	var cfg Config
-	config, err := pgstore.ParseDSN(source, func(params *dsn.Params) {
+	config, err := pgstore.ParseDSN(source, func(params *driver.Params) {
 		cfg = Config{Schema: params.String("schema", defaultSchema), NoMigrate: !params.Bool("migrate", true)}
 	})
 	if err != nil {
@@ -92,7 +91,7 @@ func checkSchemaName(name string) error {
 
 func checkServer(ctx context.Context, b *pgstore.Backend) error {
 	if isCockroach, err := b.IsCockroach(ctx); err != nil || isCockroach {
-		return cmp.Or(err, dsn.Invalid("names a CockroachDB server; write cockroachdb:// in place of its scheme"))
+		return cmp.Or(err, driver.InvalidDSN("names a CockroachDB server; write cockroachdb:// in place of its scheme"))
 	}
 	encoding, err := sqlstore.One(ctx, b.Query, sqlstore.Value[string], nil, `SELECT current_setting('server_encoding')`)
 	if err == nil && encoding != "UTF8" && encoding != "SQL_ASCII" {

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/batch"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/backends/internal/verdict"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
@@ -22,7 +24,7 @@ func (b *backend) AcquirePartitionLease(ctx context.Context, key metastore.Lease
 }
 
 func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
-	return rules.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
+	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
 		for part := range slices.Chunk(sorted, step) {
 			leases, err := writeFor(ctx, b, func(tx *txn) ([]metastore.PartitionLease, error) { return tx.acquireAll(part, agentID, ttl) })
 			if err != nil {
@@ -51,7 +53,7 @@ func (tx *txn) acquireAll(keys []metastore.LeaseKey, agentID string, ttl time.Du
 	}
 	for i, key := range keys {
 		if leases[i].Epoch == 0 {
-			if leases[i], err = tx.acquire(key, agentID, caller, ttl); err != nil && !rules.IsRefusal(err) {
+			if leases[i], err = tx.acquire(key, agentID, caller, ttl); err != nil && !verdict.IsRefusal(err) {
 				return nil, err
 			}
 		}
@@ -60,7 +62,7 @@ func (tx *txn) acquireAll(keys []metastore.LeaseKey, agentID string, ttl time.Du
 }
 
 // renewAll renews, in one statement, the caller's live leases among keys of one topic and group.
-func (tx *txn) renewAll(keys []metastore.LeaseKey, leases []metastore.PartitionLease, agentID string, caller rules.Incarnation, ttl time.Duration) error {
+func (tx *txn) renewAll(keys []metastore.LeaseKey, leases []metastore.PartitionLease, agentID string, caller driver.Incarnation, ttl time.Duration) error {
 	lease := metastore.PartitionLease{LeaseKey: keys[0], LeaderAgentID: agentID}
 	topicID, err := sqlstore.One(tx.ctx, tx.Query, sqlstore.Value[*string], nil, `SELECT topic_id FROM topics WHERE name = $1 AND NOT deleting`, lease.Topic)
 	if topicID == nil {
@@ -93,12 +95,12 @@ RETURNING partition_id, epoch, acquired_at, lease_expires_at`,
 		})
 }
 
-func (tx *txn) acquire(key metastore.LeaseKey, agentID string, caller rules.Incarnation, ttl time.Duration) (metastore.PartitionLease, error) {
+func (tx *txn) acquire(key metastore.LeaseKey, agentID string, caller driver.Incarnation, ttl time.Duration) (metastore.PartitionLease, error) {
 	last, err := tx.Lease(tx.ctx, key)
 	if err != nil {
 		return metastore.PartitionLease{}, err
 	}
-	next, err := rules.Acquire(last.Claim(agentID, caller, ttl), last.Term, last.Holder, last.Now)
+	next, err := driver.Acquire(last.Claim(agentID, caller, ttl), last.Term, last.Holder, last.Now)
 	if err != nil {
 		return metastore.PartitionLease{}, err
 	}

@@ -4,12 +4,12 @@ import (
 	"context"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, fence metastore.Fence) error {
 	return b.write(ctx, func(tx *txn) error {
-		_, err := tx.fenced(rules.OffsetKey(o), fence, `
+		_, err := tx.fenced(driver.OffsetKey(o), fence, `
 INSERT INTO consumer_offsets (consumer_group, topic, partition_id, committed_offset, metadata, committed_at)
 VALUES ($1, $2, $3, $4, $5, $6)
 ON CONFLICT DO UPDATE SET committed_offset = $4, metadata = $5, committed_at = $6`,

@@ -19,10 +19,8 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/coalesce"
-	"github.com/metastore/metastore/backends/internal/dsn"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 func init() { metastore.Register("sqlite", open) }
@@ -48,7 +46,7 @@ func New(ctx context.Context, db *sql.DB, cfg Config, opts ...metastore.Option) 
 	if db == nil || cfg.BusyTimeout < 0 {
 		return nil, fmt.Errorf("sqlite.New: %w: db must not be nil, nor BusyTimeout negative", metastore.ErrInvalid)
 	}
-	b := newBackend(db, db, cfg, rules.Resolve(opts))
+	b := newBackend(db, db, cfg, driver.ResolveOptions(opts))
 	if err := b.migrate(ctx, !cfg.NoMigrate); err != nil {
 		return nil, fmt.Errorf("sqlite.New: %w", errors.Join(err, b.Close()))
 	}
@@ -58,7 +56,7 @@ func New(ctx context.Context, db *sql.DB, cfg Config, opts ...metastore.Option) 
 type backend struct {
 	sqlstore.Reader
 	readers, writer *database
-	busy            retry.Policy
+	busy            driver.RetryPolicy
 	writes          *coalesce.Queue[change]
 	// owned is true if the backend opened the databases itself.
 	owned bool
@@ -69,10 +67,10 @@ func newBackend(readers, writer *sql.DB, cfg Config, opts metastore.Options) *ba
 		readers: &database{DB: readers},
 		writer:  &database{DB: writer},
 		// Short pauses: SQLite has no queue for its lock, so a slow poller would starve.
-		busy: retry.Policy{First: 200 * time.Microsecond, Max: 4 * time.Millisecond, Budget: cmp.Or(cfg.BusyTimeout, defaultBusyTimeout)},
+		busy: driver.RetryPolicy{First: 200 * time.Microsecond, Max: 4 * time.Millisecond, Budget: cmp.Or(cfg.BusyTimeout, defaultBusyTimeout)},
 	}
 	b.writes = coalesce.New(batchSize, 0, b.commit)
-	b.Reader = sqlstore.Reader{Query: b.read, Now: rules.Clock(opts.Now)}
+	b.Reader = sqlstore.Reader{Query: b.read, Now: driver.Clock(opts.Now)}
 	return b
 }
 
@@ -92,12 +90,12 @@ type settings struct {
 var windowsDrive = regexp.MustCompile(`^/[A-Za-z]:[/\\]`)
 
 func parse(source string) (settings, error) {
-	path, params, err := dsn.Split(source)
+	path, params, err := driver.SplitDSN(source)
 	if err != nil {
 		return settings{}, err
 	}
 	if path == "" {
-		return settings{}, dsn.Invalid("has no path; write sqlite:meta.db or sqlite::memory:")
+		return settings{}, driver.InvalidDSN("has no path; write sqlite:meta.db or sqlite::memory:")
 	}
 	if path == "/"+inMemory || runtime.GOOS == "windows" && windowsDrive.MatchString(path) {
 		path = path[1:]
@@ -170,16 +168,16 @@ func (s settings) uri() (string, error) {
 // file: closing it would drop the locks that this process's other handles hold.
 func (s settings) checkFile(path string) error {
 	if folder, err := os.Stat(filepath.Dir(path)); errors.Is(err, fs.ErrNotExist) || err == nil && !folder.IsDir() {
-		return dsn.Invalid(fmt.Sprintf("path is in the folder %q, which does not exist", filepath.Dir(path)))
+		return driver.InvalidDSN(fmt.Sprintf("path is in the folder %q, which does not exist", filepath.Dir(path)))
 	}
 	file, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && s.NoMigrate:
-		return fmt.Errorf("file %q does not exist: %w", path, rules.ErrNeedsSetup)
+		return fmt.Errorf("file %q does not exist: %w", path, driver.ErrNeedsSetup)
 	case errors.Is(err, fs.ErrNotExist) && !os.IsPathSeparator(s.path[len(s.path)-1]):
 		return nil
 	case errors.Is(err, fs.ErrNotExist) || err == nil && file.IsDir():
-		return dsn.Invalid(fmt.Sprintf("path %q is a folder; name a file in it", path))
+		return driver.InvalidDSN(fmt.Sprintf("path %q is a folder; name a file in it", path))
 	case err != nil:
 		return fmt.Errorf("%w: DSN path %q: %w", metastore.ErrInvalid, path, err)
 	case file.Size() > 0 && file.Size() < smallestDatabase: // SQLite would overwrite the very shortest

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/verdict"
 )
 
 func TestWritesAreSyncedByDefault(t *testing.T) {
@@ -35,7 +35,7 @@ func FuzzPath(f *testing.F) {
 		}
 		uri, err := s.uri()
 		if err != nil || s.path == inMemory {
-			require.True(t, err == nil || rules.IsVerdict(err), err)
+			require.True(t, err == nil || verdict.IsContractError(err), err)
 			return
 		}
 		parsed, err := url.Parse(uri)

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
@@ -17,12 +17,12 @@ func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 		if err != nil {
 			return err
 		}
-		if store, err := rules.PlaceSegment(s, next); !store {
+		if store, err := driver.PlaceSegment(s, next); !store {
 			return err
 		}
 		_, err = tx.exec(`
 INSERT INTO segments (topic, partition_id, `+sqlstore.SegmentColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-			s.Topic, s.Partition, s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key, rules.OrNow(s.CreatedAt, tx.Now()).UnixMilli())
+			s.Topic, s.Partition, s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key, driver.OrNow(s.CreatedAt, tx.Now()).UnixMilli())
 		return err
 	})
 }

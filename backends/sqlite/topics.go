@@ -6,8 +6,8 @@ import (
 	"errors"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 // step is how many rows a long deletion or a batch of leases changes in one transaction.
@@ -28,9 +28,9 @@ func (b *backend) CreateTopic(ctx context.Context, topic metastore.Topic) (metas
 // createTopic returns the zero Topic if a deleted one still has the name.
 func (tx *txn) createTopic(t metastore.Topic) (none metastore.Topic, err error) {
 	if _, err := tx.GetTopic(tx.ctx, t.Name); !errors.Is(err, metastore.ErrNotFound) {
-		return none, cmp.Or(err, rules.ErrTopicExists)
+		return none, cmp.Or(err, driver.ErrTopicExists)
 	}
-	t.CreatedAt = rules.OrNow(t.CreatedAt, tx.Now())
+	t.CreatedAt = driver.OrNow(t.CreatedAt, tx.Now())
 	inserted, err := tx.exec(`
 INSERT INTO topics (name, topic_id, partition_count, retention_ns, config, base_epoch, created_at)
 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
@@ -54,7 +54,7 @@ func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore
 		if err != nil {
 			return old, err
 		}
-		topic, err := rules.UpdateTopic(old, update)
+		topic, err := driver.UpdateTopic(old, update)
 		if err != nil {
 			return old, err
 		}
@@ -74,7 +74,7 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 		err = b.sweep(ctx, name)
 	}
 	if err == nil && marked == 0 {
-		return rules.ErrNoTopic
+		return driver.ErrNoTopic
 	}
 	return err
 }

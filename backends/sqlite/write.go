@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/metastore/metastore/backends/internal/coalesce"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/verdict"
 )
 
 // change is a write. It must refuse before it writes anything, and may be run again.
@@ -59,7 +59,7 @@ func (b *backend) transact(ctx context.Context, batch []*coalesce.Write[change])
 		if w.Err = w.Abandoned(); w.Err != nil {
 			continue
 		}
-		if w.Err = w.Item(tx); w.Err != nil && !rules.IsRefusal(w.Err) {
+		if w.Err = w.Item(tx); w.Err != nil && !verdict.IsRefusal(w.Err) {
 			return true, w.Err
 		}
 	}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/coalesce"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 func TestOneChangesFailureIsNotItsBatchs(t *testing.T) {
@@ -41,7 +41,7 @@ func TestOneChangesFailureIsNotItsBatchs(t *testing.T) {
 			b.commit(ctx, batch)
 		})
 		var callers sync.WaitGroup
-		for i, c := range []change{insert(10, nil), insert(11, nil), insert(12, broken), func(*txn) error { return rules.ErrNoTopic }} {
+		for i, c := range []change{insert(10, nil), insert(11, nil), insert(12, broken), func(*txn) error { return driver.ErrNoTopic }} {
 			callers.Go(func() { results[i] = queue.Do(t.Context(), c) })
 			synctest.Wait()
 		}

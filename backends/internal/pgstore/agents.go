@@ -5,9 +5,8 @@ import (
 	"context"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 const registerAgent = `
@@ -20,9 +19,9 @@ SET address = excluded.address, availability_zone = excluded.availability_zone, 
 
 // RegisterAgent implements metastore.MetadataStore. The unique index on the address decides races.
 func (b *Backend) RegisterAgent(ctx context.Context, a metastore.AgentInfo) error {
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		_, err := b.exec(ctx, registerAgent, a.ID, a.Address, a.AvailabilityZone, a.AgentGroup, b.clock(),
-			sqlstore.Millis(a.StartedAt), sqlstore.JSON(a.Metadata), int64(rules.NewIncarnation()))
+			sqlstore.Millis(a.StartedAt), sqlstore.JSON(a.Metadata), int64(driver.NewIncarnation()))
 		if State(err) != UniqueViolation {
 			return err
 		}
@@ -31,7 +30,7 @@ func (b *Backend) RegisterAgent(ctx context.Context, a metastore.AgentInfo) erro
 			_, err = b.exec(ctx, `DELETE FROM {schema}agents WHERE agent_id = $1 AND address = $2 AND last_heartbeat = $3`,
 				rival.ID, a.Address, rival.LastHeartbeat.UnixMilli())
 		}
-		return cmp.Or(err, retry.ErrAgain)
+		return cmp.Or(err, driver.ErrAgain)
 	})
 }
 

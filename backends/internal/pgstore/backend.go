@@ -17,8 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 // requestTimeout is how long a statement may go unanswered before the store counts as unavailable.
@@ -80,7 +80,7 @@ func New(pool *pgxpool.Pool, ownsPool bool, dialect Dialect, opts metastore.Opti
 	b.raise = b.newFrequent(raiseWatermark, dialect.Grouped.Raise)
 	b.release = b.newFrequent(releaseLease, dialect.Grouped.Release)
 	if opts.Now != nil {
-		b.Now = rules.Clock(opts.Now)
+		b.Now = driver.Clock(opts.Now)
 	}
 	return b
 }

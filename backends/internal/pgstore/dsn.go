@@ -12,22 +12,22 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/metastore/metastore/backends/internal/dsn"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 const escapeAdvice = "percent-encode it: @ as %40, / as %2F, ? as %3F, # as %23 and % as %25"
 
 // ParseDSN reads a DSN of either backend into a pool's settings. take removes the parameters that
 // are the backend's own; the rest go to pgx, and those that it does not know to the server.
-func ParseDSN(source string, take func(*dsn.Params)) (*pgxpool.Config, error) {
+func ParseDSN(source string, take func(*driver.Params)) (*pgxpool.Config, error) {
 	if _, rest, _ := strings.Cut(source, ":"); !strings.HasPrefix(rest, "//") {
-		return nil, dsn.Invalid(`needs "//" after its scheme`)
+		return nil, driver.InvalidDSN(`needs "//" after its scheme`)
 	}
 	if err := checkCredentials(source); err != nil {
 		return nil, err
 	}
-	place, params, err := dsn.Split(source)
+	place, params, err := driver.SplitDSN(source)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func ParseDSN(source string, take func(*dsn.Params)) (*pgxpool.Config, error) {
 			failure.ConnString = ""
 			reason = strings.TrimPrefix(failure.Error(), "cannot parse ``: ")
 		}
-		return nil, dsn.Invalid("is refused by pgx: " + reason)
+		return nil, driver.InvalidDSN("is refused by pgx: " + reason)
 	}
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = 10 * time.Second
@@ -62,7 +62,7 @@ func ParseDSN(source string, take func(*dsn.Params)) (*pgxpool.Config, error) {
 func NewPool(config *pgxpool.Config) (*pgxpool.Pool, error) {
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
-		return nil, dsn.Invalid("is refused by pgx: " + err.Error())
+		return nil, driver.InvalidDSN("is refused by pgx: " + err.Error())
 	}
 	return pool, nil
 }
@@ -76,14 +76,14 @@ func checkCredentials(source string) error {
 	end := strings.IndexAny(rest+"/", "/?")
 	authority, tail := rest[:end], rest[end:]
 	if strings.Contains(tail, "@") && strings.Contains(authority, ":") || strings.Count(authority, "@") > 1 {
-		return dsn.Invalid(`has an "@" that does not end its credentials; if the password or a value has a special character, ` + escapeAdvice)
+		return driver.InvalidDSN(`has an "@" that does not end its credentials; if the password or a value has a special character, ` + escapeAdvice)
 	}
 	at := strings.Index(authority, "@")
 	if _, err := url.PathUnescape(authority[:at+1]); err != nil || strings.Contains(authority[:at+1], " ") {
-		return dsn.Invalid("has a stray % or a space (%20) in its user or password; " + escapeAdvice)
+		return driver.InvalidDSN("has a stray % or a space (%20) in its user or password; " + escapeAdvice)
 	}
 	if !hostList.MatchString(authority[at+1:]) {
-		return dsn.Invalid(`has a port that is not a number, or lacks the "@" between password and host`)
+		return driver.InvalidDSN(`has a port that is not a number, or lacks the "@" between password and host`)
 	}
 	return nil
 }

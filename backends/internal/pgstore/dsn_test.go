@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/dsn"
+	"github.com/metastore/metastore/driver"
 )
 
-func parse(source string) (*pgxpool.Config, error) { return ParseDSN(source, func(*dsn.Params) {}) }
+func parse(source string) (*pgxpool.Config, error) { return ParseDSN(source, func(*driver.Params) {}) }
 
 func TestParseDSNPassesParametersThrough(t *testing.T) {
 	config, err := parse("postgresql://u:p%3F%23%25%40%2F@[::1]:6543,other:7654/my%20db?application_name=a%20b+c&pool_max_conns=2&sslmode=disable")

@@ -8,7 +8,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/verdict"
+	"github.com/metastore/metastore/driver"
 )
 
 // The SQLSTATEs that the backends act on.
@@ -31,16 +32,16 @@ func State(err error) string {
 
 // translate turns a driver's error into the contract's. The contract's own pass through.
 func translate(err error) error {
-	if err == nil || rules.IsVerdict(err) {
+	if err == nil || verdict.IsContractError(err) {
 		return err
 	}
 	state := State(err)
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	switch {
 	case strings.HasPrefix(state, "28"):
-		return fmt.Errorf("%w: the DSN's user or password: %w", metastore.ErrInvalid, rules.Denied(err))
+		return fmt.Errorf("%w: the DSN's user or password: %w", metastore.ErrInvalid, driver.Denied(err))
 	case state == "42501":
-		return rules.Denied(err)
+		return driver.Denied(err)
 	// A server refuses a connection's unknown database, unknown parameter or bad value.
 	case connecting && (state == "3D000" || state == UnknownSetting || state == "42602" || state == "22023" || state == "55P02"),
 		connecting && strings.Contains(err.Error(), "unsupported startup parameter"): // PgBouncer
@@ -50,7 +51,7 @@ func translate(err error) error {
 	case state == "26000", state == "42P05": // a prepared statement is missing, or there twice
 		err = fmt.Errorf("%w; behind a transaction pooler, add default_query_exec_mode=exec to the DSN", err)
 	}
-	return rules.Unavailable(err)
+	return driver.Unavailable(err)
 }
 
 // Contended reports whether the server rolled a statement back because of another.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
+	"github.com/metastore/metastore/driver"
 )
 
 // guarded is a write in its two forms. Its first arguments are $1 the topic, $2 the group and $3
@@ -53,5 +53,5 @@ func (b *Backend) bind(g guarded, key metastore.LeaseKey, fence metastore.Fence,
 
 // refusal says why a guarded statement changed nothing, or that it is worth another try.
 func (b *Backend) refusal(ctx context.Context, key metastore.LeaseKey, fence metastore.Fence) error {
-	return cmp.Or(b.CheckFence(ctx, key, fence), retry.ErrAgain)
+	return cmp.Or(b.CheckFence(ctx, key, fence), driver.ErrAgain)
 }

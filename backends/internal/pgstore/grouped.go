@@ -9,8 +9,8 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/coalesce"
-	"github.com/metastore/metastore/backends/internal/retry"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 // GroupedStatements each make many callers' writes of one kind. Their arguments are arrays in the
@@ -48,7 +48,7 @@ type frequent func(context.Context, write) error
 // rows are waited for.
 func (b *Backend) newFrequent(single guarded, grouped string) frequent {
 	alone := func(ctx context.Context, w write) error {
-		return retry.Network.Do(ctx, func() error {
+		return driver.Retry(ctx, func() error {
 			statement, args := b.bind(single, w.key, w.fence, w.offset, w.metadata)
 			if applied, err := b.exec(ctx, statement, args...); applied || err != nil {
 				return err
@@ -60,7 +60,7 @@ func (b *Backend) newFrequent(single guarded, grouped string) frequent {
 		b.runGroup(ctx, single, grouped, batch)
 	})
 	return func(ctx context.Context, w write) error {
-		if err := queue.Do(ctx, w); !errors.Is(err, retry.ErrAgain) {
+		if err := queue.Do(ctx, w); !errors.Is(err, driver.ErrAgain) {
 			return err
 		}
 		return alone(ctx, w)
@@ -80,8 +80,8 @@ func (b *Backend) runGroup(ctx context.Context, single guarded, grouped string, 
 		run = b.runRevocably
 	}
 	applied, err := sqlstore.Collect(ctx, run, sqlstore.Value[int], statement, args...)
-	result := retry.ErrAgain
-	if err != nil && !Contended(err) && !errors.Is(err, retry.ErrAgain) {
+	result := driver.ErrAgain
+	if err != nil && !Contended(err) && !errors.Is(err, driver.ErrAgain) {
 		result = translate(err)
 	}
 	for _, w := range batch {
@@ -104,11 +104,11 @@ func (b *Backend) runRevocably(ctx context.Context, statement string, args []any
 	defer cancel()
 	tx, err := b.pool.BeginTx(brief, pgx.TxOptions{BeginQuery: b.dialect.Grouped.Begin})
 	if err != nil {
-		return retry.Again(err)
+		return driver.Again(err)
 	}
 	if err := b.query(brief, tx, statement, args, read); err != nil {
 		_ = tx.Rollback(brief) // failing that, pgx closes the connection, which rolls back too
-		return retry.Again(err)
+		return driver.Again(err)
 	}
 	return tx.Commit(ctx)
 }

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/batch"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 // LeaseStatements work on many keys at once, given in key order as the arrays $1 of topics, $2 of
@@ -47,12 +47,12 @@ func (b *Backend) AcquirePartitionLease(ctx context.Context, key metastore.Lease
 	if err := b.acquire(ctx, &c); err != nil || c.got[0].Epoch != 0 {
 		return c.got[0], err
 	}
-	return c.got[0], cmp.Or(c.held, rules.ErrNoPartition)
+	return c.got[0], cmp.Or(c.held, driver.ErrNoPartition)
 }
 
 // AcquirePartitionLeases implements metastore.LeaseBatcher.
 func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
-	return rules.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
+	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
 		for from := 0; from < len(sorted); from += b.dialect.Batch {
 			to := min(from+b.dialect.Batch, len(sorted))
 			if err := b.acquire(ctx, &claim{agentID: agentID, ttl: ttl, keys: sorted[from:to], got: got[from:to]}); err != nil {
@@ -68,7 +68,7 @@ func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 // changed.
 func (b *Backend) acquire(ctx context.Context, c *claim) error {
 	open := c.keys
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		if err := b.renew(ctx, c, open); err != nil {
 			return err
 		}
@@ -83,11 +83,11 @@ func (b *Backend) acquire(ctx context.Context, c *claim) error {
 		if err != nil {
 			return err
 		}
-		slices.SortFunc(leases, func(a, b sqlstore.Lease) int { return rules.CompareKeys(a.LeaseKey, b.LeaseKey) })
+		slices.SortFunc(leases, func(a, b sqlstore.Lease) int { return driver.CompareKeys(a.LeaseKey, b.LeaseKey) })
 		var free []sqlstore.Lease
 		open = nil
 		for _, last := range leases {
-			next, err := rules.Acquire(last.Claim(c.agentID, caller, c.ttl), last.Term, last.Holder, last.Now)
+			next, err := driver.Acquire(last.Claim(c.agentID, caller, c.ttl), last.Term, last.Holder, last.Now)
 			if err != nil {
 				c.held = err
 				continue
@@ -100,7 +100,7 @@ func (b *Backend) acquire(ctx context.Context, c *claim) error {
 			return err
 		}
 		if open = c.lacking(open); len(open) > 0 {
-			return retry.ErrAgain
+			return driver.ErrAgain
 		}
 		return nil
 	})
@@ -113,7 +113,7 @@ func (b *Backend) renew(ctx context.Context, c *claim, keys []metastore.LeaseKey
 	return b.store(ctx, c, b.dialect.Leases.Renew, keyArrays(keys))
 }
 
-func (b *Backend) grant(ctx context.Context, c *claim, caller rules.Incarnation, free []sqlstore.Lease) error {
+func (b *Backend) grant(ctx context.Context, c *claim, caller driver.Incarnation, free []sqlstore.Lease) error {
 	var (
 		keys, unseeded  []metastore.LeaseKey
 		topicIDs        []string
@@ -156,7 +156,7 @@ func (b *Backend) store(ctx context.Context, c *claim, statement string, keys []
 }
 
 func (c *claim) slot(key metastore.LeaseKey) *metastore.PartitionLease {
-	i, _ := slices.BinarySearchFunc(c.keys, key, rules.CompareKeys)
+	i, _ := slices.BinarySearchFunc(c.keys, key, driver.CompareKeys)
 	return &c.got[i]
 }
 

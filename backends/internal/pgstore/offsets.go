@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 var commitOffset = guard(6, `
@@ -17,7 +17,7 @@ RETURNING partition_id`)
 
 // CommitOffset implements metastore.MetadataStore.
 func (b *Backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, fence metastore.Fence) error {
-	return b.commit(ctx, write{rules.OffsetKey(o), fence, o.Offset, o.Metadata})
+	return b.commit(ctx, write{driver.OffsetKey(o), fence, o.Offset, o.Metadata})
 }
 
 // DeleteConsumerGroup implements metastore.MetadataStore.

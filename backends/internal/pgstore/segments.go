@@ -4,9 +4,8 @@ import (
 	"context"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 // takeTurn orders the changes to a partition's segments. The inner SELECT sees the statement's
@@ -31,7 +30,7 @@ FROM turn RETURNING 1`)
 // AddSegment implements metastore.MetadataStore.
 func (b *Backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
 	key := metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}
-	return retry.Network.Do(ctx, func() error {
+	return driver.Retry(ctx, func() error {
 		statement, args := b.bind(addSegment, key, fence,
 			s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key, sqlstore.Millis(s.CreatedAt))
 		if added, err := b.exec(ctx, statement, args...); added || err != nil {
@@ -45,10 +44,10 @@ func (b *Backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 		if err := b.CheckFence(ctx, key, fence); err != nil {
 			return err
 		}
-		if store, err := rules.PlaceSegment(s, next); !store {
+		if store, err := driver.PlaceSegment(s, next); !store {
 			return err
 		}
-		return retry.ErrAgain
+		return driver.ErrAgain
 	})
 }
 
@@ -63,7 +62,7 @@ SELECT (SELECT count(*) FROM gone) FROM turn`)
 func (b *Backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (total int, err error) {
 	key := metastore.LeaseKey{Topic: topic, Partition: partition}
 	for deleted := b.dialect.Step; deleted == b.dialect.Step; total += deleted {
-		err := retry.Network.Do(ctx, func() error {
+		err := driver.Retry(ctx, func() error {
 			statement, args := b.bind(b.trim, key, fence, offset, b.dialect.Step)
 			counts, err := sqlstore.Collect(ctx, b.run, sqlstore.Value[int], statement, args...)
 			if err != nil {

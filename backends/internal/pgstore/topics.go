@@ -6,9 +6,8 @@ import (
 	"errors"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/retry"
-	"github.com/metastore/metastore/backends/internal/rules"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 const createTopic = `
@@ -24,8 +23,8 @@ SELECT created_at FROM topic`
 
 // CreateTopic implements metastore.MetadataStore.
 func (b *Backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore.Topic, error) {
-	err := retry.Network.Do(ctx, func() error {
-		created, err := sqlstore.One(ctx, b.run, sqlstore.Value[int64], rules.ErrTopicExists, createTopic,
+	err := driver.Retry(ctx, func() error {
+		created, err := sqlstore.One(ctx, b.run, sqlstore.Value[int64], driver.ErrTopicExists, createTopic,
 			t.Name, t.ID, t.PartitionCount, int64(t.Retention), sqlstore.JSON(t.Config), t.BaseEpoch, sqlstore.Millis(t.CreatedAt), b.clock())
 		if err == nil {
 			t.CreatedAt = sqlstore.Time(created)
@@ -34,9 +33,9 @@ func (b *Backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore
 			return err
 		}
 		if _, err := b.GetTopic(ctx, t.Name); !errors.Is(err, metastore.ErrNotFound) {
-			return cmp.Or(err, rules.ErrTopicExists)
+			return cmp.Or(err, driver.ErrTopicExists)
 		}
-		return cmp.Or(b.sweep(ctx, t.Name), retry.ErrAgain) // a deleted topic still has the name
+		return cmp.Or(b.sweep(ctx, t.Name), driver.ErrAgain) // a deleted topic still has the name
 	})
 	return t, err
 }
@@ -59,15 +58,15 @@ func (b *Backend) UpdateTopic(ctx context.Context, name string, update metastore
 	if update.Config != nil {
 		config = new(sqlstore.JSON(update.Config))
 	}
-	err = retry.Network.Do(ctx, func() error {
+	err = driver.Retry(ctx, func() error {
 		old, err := b.GetTopic(ctx, name)
 		if err != nil {
 			return err
 		}
-		if topic, err = rules.UpdateTopic(old, update); err != nil {
+		if topic, err = driver.UpdateTopic(old, update); err != nil {
 			return err
 		}
-		topic, err = sqlstore.One(ctx, b.run, sqlstore.ScanTopic, retry.ErrAgain, updateTopic,
+		topic, err = sqlstore.One(ctx, b.run, sqlstore.ScanTopic, driver.ErrAgain, updateTopic,
 			name, old.ID, old.PartitionCount, topic.PartitionCount, (*int64)(update.Retention), config)
 		return err
 	})
@@ -81,7 +80,7 @@ func (b *Backend) DeleteTopic(ctx context.Context, name string) error {
 		err = b.sweep(ctx, name)
 	}
 	if err == nil && !marked {
-		return rules.ErrNoTopic
+		return driver.ErrNoTopic
 	}
 	return err
 }

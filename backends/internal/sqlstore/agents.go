@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // Agent is a registration, and whether it was live when read.
@@ -15,7 +15,7 @@ type Agent struct {
 
 // GetAgent implements metastore.MetadataStore.
 func (r Reader) GetAgent(ctx context.Context, id string) (metastore.AgentInfo, error) {
-	agent, err := One(ctx, r.Query, r.agentScanner(), rules.NoAgent(id), selectAgents+` AND agent_id = $1`, id)
+	agent, err := One(ctx, r.Query, r.agentScanner(), driver.NoAgent(id), selectAgents+` AND agent_id = $1`, id)
 	return agent.AgentInfo, err
 }
 
@@ -39,7 +39,7 @@ func (r Reader) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([
 func (r Reader) StaleRival(ctx context.Context, agent metastore.AgentInfo) (Agent, error) {
 	rival, err := One(ctx, r.Query, r.agentScanner(), nil, selectAgents+` AND address = $1 AND agent_id <> $2`, agent.Address, agent.ID)
 	if rival.Live {
-		return Agent{}, rules.AddressTaken(agent.Address, rival.ID)
+		return Agent{}, driver.AddressTaken(agent.Address, rival.ID)
 	}
 	return rival, err
 }
@@ -58,7 +58,7 @@ func (r Reader) agentScanner() func(Rows) (Agent, error) {
 			return a, err
 		}
 		a.LastHeartbeat, a.StartedAt = Time(heartbeat), Time(started)
-		a.Live = rules.AgentLive(a.AgentInfo, clock(now))
+		a.Live = driver.AgentLive(a.AgentInfo, clock(now))
 		a.Metadata, err = parseJSON("agents.metadata", metadata)
 		return a, err
 	}

@@ -7,21 +7,22 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/backends/internal/batch"
+	"github.com/metastore/metastore/driver"
 )
 
 // Lease is all that decides a call on one lease key, from one snapshot.
 type Lease struct {
 	// Term has its key and TopicID even if never granted.
-	rules.Term
-	Holder    rules.Incarnation
+	driver.Term
+	Holder    driver.Incarnation
 	BaseEpoch int64
 	Now       time.Time
 }
 
 // Claim returns an agent's claim on the lease.
-func (l Lease) Claim(agentID string, caller rules.Incarnation, ttl time.Duration) rules.Claim {
-	return rules.Claim{Key: l.LeaseKey, TopicID: l.TopicID, BaseEpoch: l.BaseEpoch, AgentID: agentID, Incarnation: caller, TTL: ttl}
+func (l Lease) Claim(agentID string, caller driver.Incarnation, ttl time.Duration) driver.Claim {
+	return driver.Claim{Key: l.LeaseKey, TopicID: l.TopicID, BaseEpoch: l.BaseEpoch, AgentID: agentID, Incarnation: caller, TTL: ttl}
 }
 
 const (
@@ -47,7 +48,7 @@ func (r Reader) LeaseScanner() func(Rows) (Lease, error) {
 		&incarnation, &acquired, &expires, &now, &holder}
 	return func(rows Rows) (Lease, error) {
 		err := rows.Scan(columns...)
-		l.Partition, l.Incarnation, l.Holder = int32(partition), rules.Incarnation(incarnation), rules.Incarnation(holder)
+		l.Partition, l.Incarnation, l.Holder = int32(partition), driver.Incarnation(incarnation), driver.Incarnation(holder)
 		l.AcquiredAt, l.ExpiresAt, l.Now = Time(acquired), Time(expires), clock(now)
 		return l, err
 	}
@@ -55,7 +56,7 @@ func (r Reader) LeaseScanner() func(Rows) (Lease, error) {
 
 // Lease reads the state of a key, or ErrNotFound if it has no partition.
 func (r Reader) Lease(ctx context.Context, key metastore.LeaseKey) (Lease, error) {
-	return One(ctx, r.Query, r.LeaseScanner(), rules.ErrNoPartition, `
+	return One(ctx, r.Query, r.LeaseScanner(), driver.ErrNoPartition, `
 SELECT t.name, CAST($2 AS TEXT), CAST($3 AS INT8), `+LeaseColumns+`
 FROM {schema}topics t
 LEFT JOIN {schema}partition_leases l ON l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3
@@ -68,16 +69,16 @@ func (r Reader) CheckFence(ctx context.Context, key metastore.LeaseKey, fence me
 	if err != nil {
 		return err
 	}
-	return rules.CheckFence(fence, lease.TopicID, lease.Epoch)
+	return driver.CheckFence(fence, lease.TopicID, lease.Epoch)
 }
 
 // Incarnation reads an agent's incarnation, or ErrNotFound.
-func (r Reader) Incarnation(ctx context.Context, agentID string) (rules.Incarnation, error) {
+func (r Reader) Incarnation(ctx context.Context, agentID string) (driver.Incarnation, error) {
 	incarnation, err := One(ctx, r.Query, Value[int64], nil, `SELECT incarnation FROM {schema}agents WHERE agent_id = $1`, agentID)
 	if err == nil && incarnation == 0 {
-		err = rules.NoAgent(agentID)
+		err = driver.NoAgent(agentID)
 	}
-	return rules.Incarnation(incarnation), err
+	return driver.Incarnation(incarnation), err
 }
 
 // GetPartitionLease implements metastore.MetadataStore. It is frequent, so it reads less than Lease,
@@ -85,7 +86,7 @@ func (r Reader) Incarnation(ctx context.Context, agentID string) (rules.Incarnat
 func (r Reader) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (metastore.PartitionLease, error) {
 	clock := r.Clock()
 	var row struct { // one allocation for all that is scanned
-		rules.Term
+		driver.Term
 		topicID                             sql.NullString
 		holder                              sql.NullInt64
 		incarnation, acquired, expires, now int64
@@ -100,10 +101,10 @@ FROM {schema}partition_leases l WHERE l.topic = $1 AND l.consumer_group = $2 AND
 			}
 			return rows.Scan(&row.topicID, &row.holder, &row.LeaderAgentID, &row.incarnation, &row.Epoch, &row.acquired, &row.expires, &row.now)
 		})
-	row.LeaseKey, row.TopicID, row.Incarnation = key, row.topicID.String, rules.Incarnation(row.incarnation)
+	row.LeaseKey, row.TopicID, row.Incarnation = key, row.topicID.String, driver.Incarnation(row.incarnation)
 	row.AcquiredAt, row.ExpiresAt = Time(row.acquired), Time(row.expires)
-	if err != nil || !row.topicID.Valid || !row.Live(rules.Incarnation(row.holder.Int64), clock(row.now)) {
-		return metastore.PartitionLease{}, cmp.Or(err, rules.ErrNoLease)
+	if err != nil || !row.topicID.Valid || !row.Live(driver.Incarnation(row.holder.Int64), clock(row.now)) {
+		return metastore.PartitionLease{}, cmp.Or(err, driver.ErrNoLease)
 	}
 	return row.PartitionLease, nil
 }
@@ -123,13 +124,13 @@ func (r Reader) ListPartitionLeases(ctx context.Context, filter metastore.LeaseF
 	}
 	var (
 		clock                                     = r.Clock()
-		t                                         rules.Term
+		t                                         driver.Term
 		partition, holder, acquired, expires, now int64
 	)
 	columns := []any{&t.Topic, &t.ConsumerGroup, &partition, &t.TopicID, &t.Epoch, &t.LeaderAgentID, &holder, &acquired, &expires, &now}
 	leases, err := Collect(ctx, r.Query, func(rows Rows) (metastore.PartitionLease, error) {
 		err := rows.Scan(columns...)
-		t.Partition, t.Incarnation, t.AcquiredAt, t.ExpiresAt = int32(partition), rules.Incarnation(holder), Time(acquired), Time(expires)
+		t.Partition, t.Incarnation, t.AcquiredAt, t.ExpiresAt = int32(partition), driver.Incarnation(holder), Time(acquired), Time(expires)
 		if lease, ok := t.Listed(filter, t.Incarnation, clock(now)); ok && t.TopicID != "" {
 			return lease, err
 		}
@@ -140,5 +141,5 @@ SELECT l.topic, l.consumer_group, l.partition_id, `+topicID+`, l.epoch, l.leader
        l.acquired_at, l.lease_expires_at, (SELECT {read_time})
 FROM {schema}partition_leases l `+topics+` WHERE true`+where.text+`
 ORDER BY l.topic, l.consumer_group, l.partition_id`, where.args...)
-	return rules.Granted(leases), err
+	return batch.Granted(leases), err
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 	"github.com/metastore/metastore/migrations"
 )
 
@@ -77,7 +77,7 @@ func (s Schema) Pending(ctx context.Context, query Query, allowed bool) ([]Migra
 		}
 	}
 	if version > len(all) {
-		return nil, rules.NewerFormat(version, len(all))
+		return nil, driver.NewerFormat(version, len(all))
 	}
 	pending := all[max(version, 0):]
 	for _, migration := range pending {
@@ -86,7 +86,7 @@ func (s Schema) Pending(ctx context.Context, query Query, allowed bool) ([]Migra
 		}
 	}
 	if len(pending) > 0 && !allowed {
-		return nil, fmt.Errorf("%w (it lacks %s)", rules.ErrNeedsSetup, pending[0].Name)
+		return nil, fmt.Errorf("%w (it lacks %s)", driver.ErrNeedsSetup, pending[0].Name)
 	}
 	return pending, nil
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/rules"
+	"github.com/metastore/metastore/driver"
 )
 
 // TopicColumns are what ScanTopic reads.
@@ -27,7 +27,7 @@ const selectTopics = `SELECT ` + TopicColumns + ` FROM {schema}topics WHERE NOT 
 
 // GetTopic implements metastore.MetadataStore.
 func (r Reader) GetTopic(ctx context.Context, name string) (metastore.Topic, error) {
-	return One(ctx, r.Query, ScanTopic, rules.ErrNoTopic, selectTopics+` AND name = $1`, name)
+	return One(ctx, r.Query, ScanTopic, driver.ErrNoTopic, selectTopics+` AND name = $1`, name)
 }
 
 // ListTopics implements metastore.MetadataStore.
@@ -50,14 +50,14 @@ func scanPartitionOf(topic string) func(Rows) (metastore.Partition, error) {
 
 // GetPartition implements metastore.MetadataStore.
 func (r Reader) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
-	return One(ctx, r.Query, scanPartitionOf(topic), rules.ErrNoPartition, selectPartitions+` AND partition_id = $2`, topic, partition)
+	return One(ctx, r.Query, scanPartitionOf(topic), driver.ErrNoPartition, selectPartitions+` AND partition_id = $2`, topic, partition)
 }
 
 // ListPartitions implements metastore.MetadataStore.
 func (r Reader) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
 	partitions, err := Collect(ctx, r.Query, scanPartitionOf(topic), selectPartitions+` ORDER BY partition_id`, topic)
 	if err == nil && len(partitions) == 0 { // every topic has one
-		return nil, rules.ErrNoTopic
+		return nil, driver.ErrNoTopic
 	}
 	return partitions, err
 }

@@ -1,4 +1,4 @@
-package dsn
+package driver
 
 import (
 	"maps"
@@ -11,19 +11,19 @@ import (
 	"github.com/metastore/metastore"
 )
 
-func FuzzSplit(f *testing.F) {
+func FuzzSplitDSN(f *testing.F) {
 	for _, seed := range []string{"s:p", "s://p?a=1&b=%20", "s:?a", "s:?a=%", "s:?a=1&a=2", "s:\x00", "s:?&&a=+"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, source string) {
-		place, params, err := Split(source)
+		place, params, err := SplitDSN(source)
 		if err != nil {
 			require.ErrorIs(t, err, metastore.ErrInvalid)
 			require.False(t, strings.ContainsFunc(err.Error(), unicode.IsControl))
 			return
 		}
 		values := maps.Clone(params.values)
-		samePlace, same, err := Split("s://" + place + "?" + params.Rest())
+		samePlace, same, err := SplitDSN("s://" + place + "?" + params.Rest())
 		require.NoError(t, err)
 		require.Equal(t, place, samePlace)
 		require.Equal(t, values, same.values)

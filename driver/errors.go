@@ -1,7 +1,6 @@
-package rules
+package driver
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 
@@ -40,15 +39,4 @@ func Unavailable(err error) error {
 // Denied marks a server's refusal of the caller's credentials or rights, which no retry cures.
 func Denied(err error) error {
 	return fmt.Errorf("%w: %w", fs.ErrPermission, err)
-}
-
-// IsRefusal reports whether an error is a verdict on a call, reached with nothing written.
-func IsRefusal(err error) bool {
-	return errors.Is(err, metastore.ErrNotFound) || errors.Is(err, metastore.ErrConflict) || errors.Is(err, metastore.ErrFenced) ||
-		errors.Is(err, metastore.ErrAlreadyExists) || errors.Is(err, metastore.ErrInvalid)
-}
-
-// IsVerdict reports whether an error is already one of the contract's.
-func IsVerdict(err error) bool {
-	return IsRefusal(err) || errors.Is(err, metastore.ErrIncompatible) || errors.Is(err, metastore.ErrUnavailable) || errors.Is(err, fs.ErrPermission)
 }

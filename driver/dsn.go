@@ -1,6 +1,4 @@
-// Package dsn parses the backends' DSNs. Its errors are ErrInvalid, name the cause, and never
-// repeat a password or token, as those of net/url would.
-package dsn
+package driver
 
 import (
 	"fmt"
@@ -16,8 +14,8 @@ import (
 	"github.com/metastore/metastore"
 )
 
-// Invalid returns the error for a DSN that breaks a rule.
-func Invalid(rule string) error {
+// InvalidDSN returns the error for a DSN that breaks a rule.
+func InvalidDSN(rule string) error {
 	return fmt.Errorf("%w: DSN %s", metastore.ErrInvalid, rule)
 }
 
@@ -31,11 +29,11 @@ type Params struct {
 
 var paramName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,62}$`)
 
-// Split returns what stands between a DSN's "scheme:" or "scheme://" and its "?", as written,
+// SplitDSN returns what stands between a DSN's "scheme:" or "scheme://" and its "?", as written,
 // and the parameters.
-func Split(dsn string) (place string, params *Params, err error) {
+func SplitDSN(dsn string) (place string, params *Params, err error) {
 	if strings.ContainsFunc(dsn, unicode.IsControl) {
-		return "", nil, Invalid("holds a line break or another control character")
+		return "", nil, InvalidDSN("holds a line break or another control character")
 	}
 	_, rest, _ := strings.Cut(dsn, ":")
 	place, query, _ := strings.Cut(strings.TrimPrefix(rest, "//"), "?")
@@ -47,14 +45,14 @@ func Split(dsn string) (place string, params *Params, err error) {
 		name, escaped, hasValue := strings.Cut(pair, "=")
 		// What is not name=value may be the tail of a secret with an unescaped "&" or "?".
 		if !hasValue || !paramName.MatchString(name) {
-			return "", nil, Invalid("has a parameter that is not name=value; ? starts the parameters, and & in a value is written %26")
+			return "", nil, InvalidDSN("has a parameter that is not name=value; ? starts the parameters, and & in a value is written %26")
 		}
 		value, err := url.PathUnescape(escaped)
 		if err != nil {
-			return "", nil, Invalid(fmt.Sprintf("parameter %q has a stray %%; percent-encode it as %%25", name))
+			return "", nil, InvalidDSN(fmt.Sprintf("parameter %q has a stray %%; percent-encode it as %%25", name))
 		}
 		if earlier, twice := params.values[name]; twice && earlier != value {
-			return "", nil, Invalid(fmt.Sprintf("gives parameter %q twice", name))
+			return "", nil, InvalidDSN(fmt.Sprintf("gives parameter %q twice", name))
 		}
 		params.values[name] = value
 	}
@@ -120,7 +118,7 @@ func (p *Params) Finish() error {
 		return p.err
 	}
 	unknown := slices.Min(slices.Collect(maps.Keys(p.values)))
-	return Invalid(fmt.Sprintf("has the unknown parameter %q (known: %s)", unknown, strings.Join(p.known, ", ")))
+	return InvalidDSN(fmt.Sprintf("has the unknown parameter %q (known: %s)", unknown, strings.Join(p.known, ", ")))
 }
 
 func (p *Params) take(name string) (string, bool) {
@@ -132,6 +130,6 @@ func (p *Params) take(name string) (string, bool) {
 
 func (p *Params) reject(name, rule string) {
 	if p.err == nil {
-		p.err = Invalid(fmt.Sprintf("parameter %q %s", name, rule))
+		p.err = InvalidDSN(fmt.Sprintf("parameter %q %s", name, rule))
 	}
 }

@@ -1,5 +1,4 @@
-// Package retry paces the repeats of work that lost to contention.
-package retry
+package driver
 
 import (
 	"context"
@@ -15,19 +14,24 @@ import (
 // it around a driver's error to keep that in the chain.
 var ErrAgain = errors.New("contention")
 
-// Policy says how long to pause between tries, and when to give up.
-type Policy struct {
+// RetryPolicy says how long to pause between tries, and when to give up.
+type RetryPolicy struct {
 	// First is the longest first pause. It doubles up to Max, and each pause is a random part of it.
 	First, Max time.Duration
 	// Budget is how long to keep trying before the store counts as unavailable.
 	Budget time.Duration
 }
 
-// Network suits a store across a network.
-var Network = Policy{First: 2 * time.Millisecond, Max: 250 * time.Millisecond, Budget: 30 * time.Second}
+// NetworkRetry returns the policy that suits a store across a network.
+func NetworkRetry() RetryPolicy {
+	return RetryPolicy{First: 2 * time.Millisecond, Max: 250 * time.Millisecond, Budget: 30 * time.Second}
+}
+
+// Retry runs step under [NetworkRetry] until it returns anything but [ErrAgain].
+func Retry(ctx context.Context, step func() error) error { return NetworkRetry().Do(ctx, step) }
 
 // Do runs step until it returns anything but ErrAgain, ctx ends, or the budget is spent.
-func (p Policy) Do(ctx context.Context, step func() error) error {
+func (p RetryPolicy) Do(ctx context.Context, step func() error) error {
 	var next func(error) (time.Duration, error)
 	for {
 		err := step()
@@ -36,7 +40,7 @@ func (p Policy) Do(ctx context.Context, step func() error) error {
 			return err
 		}
 		if next == nil {
-			next = p.Pacer()
+			next = p.Delays()
 		}
 		pause, err := next(err)
 		if err != nil {
@@ -50,15 +54,15 @@ func (p Policy) Do(ctx context.Context, step func() error) error {
 	}
 }
 
-// Pacer returns a function that gives the pause after each failure, or ErrUnavailable once the
+// Delays returns a function that gives the pause after each failure, or ErrUnavailable once the
 // budget is spent.
-func (p Policy) Pacer() func(failure error) (time.Duration, error) {
+func (p RetryPolicy) Delays() func(failure error) (time.Duration, error) {
 	start, longest := time.Now(), p.First
 	return func(failure error) (time.Duration, error) {
 		if time.Since(start) >= p.Budget {
 			return 0, fmt.Errorf("%w: still busy after %v: %w", metastore.ErrUnavailable, p.Budget, failure)
 		}
-		pause := rand.N(longest)
+		pause := rand.N(max(longest, 1))
 		longest = min(2*longest, p.Max)
 		return pause, nil
 	}

@@ -1,4 +1,4 @@
-package rules
+package driver
 
 import (
 	"time"
@@ -6,8 +6,8 @@ import (
 	"github.com/metastore/metastore"
 )
 
-// Resolve applies a typed constructor's options, as Open does for an Opener.
-func Resolve(opts []metastore.Option) metastore.Options {
+// ResolveOptions applies a typed constructor's options, as Open does for an Opener.
+func ResolveOptions(opts []metastore.Option) metastore.Options {
 	var options metastore.Options
 	for _, opt := range opts {
 		if opt != nil {

@@ -1,0 +1,12 @@
+// Package driver is what a backend is built on. The built-in backends use it too. Services have no
+// need of it.
+//
+// The contract's decisions are pure functions here: [Acquire] grants, renews or refuses a lease,
+// [CheckFence] judges a fenced write, [PlaceSegment] finds an overlap, and [Heartbeat] and
+// [UpdateTopic] compute the record to store. A backend reads what they need, calls them, and writes
+// the result on condition that nothing it read has changed. If that condition fails it returns
+// [ErrAgain] from inside [Retry], which runs the step again.
+//
+// The package also has the contract's errors in their usual words, the filters and sort orders of
+// lists, and [SplitDSN], whose errors never repeat a password or token as those of net/url would.
+package driver
