@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/transfer"
 )
@@ -52,7 +53,7 @@ func TestLookingCreatesNoStore(t *testing.T) {
 }
 
 func TestLookingWorksOnEveryBackendAndPrintsNoControls(t *testing.T) {
-	for _, backend := range testenv.Durable {
+	for _, backend := range durable.Backends {
 		t.Run(backend.Name, func(t *testing.T) {
 			sampled(t, backend)
 			for _, args := range looking[:len(looking)-1] {

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
-	_ "github.com/metastore/metastore/backends/all"
 	"github.com/metastore/metastore/backends/memory"
 	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/transfer"
@@ -28,29 +27,6 @@ func sample(tb testing.TB) *metastore.Store {
 func copyWith(t *testing.T, from, to *metastore.Store, opts transfer.Options) error {
 	_, err := transfer.Copy(t.Context(), from, to, opts)
 	return err
-}
-
-// The chain skips the backends that have no server in this run.
-func TestDataSurvivesACopyThroughEveryBackend(t *testing.T) {
-	from := testenv.Open(t, testenv.SQLite.DSN(t))
-	testenv.Sample(t, from)
-	want, epoch := testenv.Read(t, from), int64(3)
-	for _, backend := range []testenv.Backend{testenv.Postgres, testenv.Cockroach, testenv.DynamoDB, testenv.Consul, testenv.SQLite} {
-		if !t.Run(backend.Name, func(step *testing.T) {
-			backend.Server(step)
-			to := testenv.Open(t, backend.DSN(t))
-			summary, err := transfer.Copy(t.Context(), from, to, transfer.Options{})
-			require.NoError(step, err)
-			assert.Equal(step, transfer.Summary{Topics: 2, Watermarks: 2, Segments: 6, Offsets: 4}, summary)
-			assert.Equal(step, want, testenv.Read(step, to))
-			epoch++
-			assert.Equal(step, epoch, testenv.NextEpoch(step, to, orders))
-			from = to
-		}) {
-			return
-		}
-	}
-	assert.Equal(t, int64(1<<53+2), testenv.NextEpoch(t, from, metastore.LeaseKey{Topic: "orders2"}))
 }
 
 // faulty is a store whose AddSegment can be made to fail or to lie.

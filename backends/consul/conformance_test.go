@@ -4,10 +4,10 @@ import (
 	"testing"
 
 	"github.com/metastore/metastore/conformance"
-	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
 func TestConformance(t *testing.T) {
-	testenv.Consul.Server(t)
-	conformance.Run(t, testenv.Consul.NewDSN)
+	consulenv.Backend.Server(t)
+	conformance.Run(t, consulenv.Backend.NewDSN)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
 // step is a call, and the requests it takes when the steps run in order on one handle.
@@ -73,7 +74,7 @@ func count(seen []exchange, match func(exchange) bool) int {
 
 func TestRequestsPerOperation(t *testing.T) {
 	var c clock
-	p := newProxy(t, testenv.Consul.DSN(t))
+	p := newProxy(t, consulenv.Backend.DSN(t))
 	store := testenv.Open(t, p.dsn, c.option())
 	p.drain()
 	for _, s := range writeSteps(t, store) {
@@ -97,7 +98,7 @@ func TestRequestsPerOperation(t *testing.T) {
 // Each step's write applies unanswered, and the next step depends on it having applied once.
 func TestLostReplyIsUnavailableAndNotRepeated(t *testing.T) {
 	var c clock
-	p := newProxy(t, testenv.Consul.DSN(t))
+	p := newProxy(t, consulenv.Backend.DSN(t))
 	p.loseReply(exchange.isWrite)
 	require.ErrorIs(t, errOf(metastore.Open(t.Context(), p.dsn)), metastore.ErrUnavailable)
 	store := testenv.Open(t, p.dsn, c.option())
@@ -123,7 +124,7 @@ func TestLostReplyIsUnavailableAndNotRepeated(t *testing.T) {
 
 func TestLateCopiesOfWritesChangeNothing(t *testing.T) {
 	var c clock
-	p := newProxy(t, testenv.Consul.DSN(t))
+	p := newProxy(t, consulenv.Backend.DSN(t))
 	store := testenv.Open(t, p.dsn, c.option())
 	var writes []exchange
 	for _, s := range writeSteps(t, store) {
@@ -154,7 +155,7 @@ func TestSkewedClockRefusesGrantsOnly(t *testing.T) {
 	}
 	for name, open := range openers {
 		t.Run(name, func(t *testing.T) {
-			p, ctx := newProxy(t, testenv.Consul.DSN(t)), t.Context()
+			p, ctx := newProxy(t, consulenv.Backend.DSN(t)), t.Context()
 			store, free := open(t, p.dsn), metastore.LeaseKey{Topic: "orders", Partition: 1}
 			lease := testenv.Lease(t, store, "orders", "a", time.Hour)
 			past := testenv.Open(t, p.dsn, metastore.WithClock(func() time.Time { return time.Now().Add(-time.Hour) }))
@@ -180,7 +181,7 @@ func TestSkewedClockRefusesGrantsOnly(t *testing.T) {
 
 func TestOverlappingBatchesAllFinish(t *testing.T) {
 	const partitions = 400
-	store, ctx := testenv.Open(t, testenv.Consul.DSN(t)), t.Context()
+	store, ctx := testenv.Open(t, consulenv.Backend.DSN(t)), t.Context()
 	require.NoError(t, errOf(store.CreateTopic(ctx, metastore.Topic{Name: "orders", PartitionCount: partitions})))
 	var racers sync.WaitGroup
 	for i, id := range []string{"a", "a", "b", "c"} {
@@ -198,7 +199,7 @@ func TestOverlappingBatchesAllFinish(t *testing.T) {
 }
 
 func TestLongestNamesFitInATransaction(t *testing.T) {
-	dsn, ctx := testenv.Consul.DSN(t), t.Context()
+	dsn, ctx := consulenv.Backend.DSN(t), t.Context()
 	prefix := inspect(t, dsn).cfg.Prefix
 	store := testenv.Open(t, strings.Replace(dsn, prefix, prefix+"/"+strings.Repeat("p", maxPrefix-len(prefix)-1), 1))
 	topic, name := strings.Repeat(".", 249), strings.Repeat("\x01", 255)
@@ -213,7 +214,7 @@ func TestLongestNamesFitInATransaction(t *testing.T) {
 
 func TestSegmentsInAnyOrderAreFoundInThreeReads(t *testing.T) {
 	const n = 3 * pageSize
-	p, ctx := newProxy(t, testenv.Consul.DSN(t)), t.Context()
+	p, ctx := newProxy(t, consulenv.Backend.DSN(t)), t.Context()
 	store := testenv.Open(t, p.dsn)
 	require.NoError(t, errOf(store.CreateTopic(ctx, metastore.Topic{Name: "orders", PartitionCount: 1})))
 	all := make([]metastore.SegmentInfo, n)

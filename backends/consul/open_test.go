@@ -20,6 +20,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
 const secret = "s3cr3t-t0k3n"
@@ -76,7 +77,7 @@ func TestOtherDataIsLeftUntouched(t *testing.T) {
 		{"format.json", `{"version":1}`, "not one that this library wrote"},
 		{"app/config", "x", "not a store's"},
 	} {
-		dsn := testenv.Consul.DSN(t)
+		dsn := consulenv.Backend.DSN(t)
 		in := inspect(t, dsn)
 		in.put(in.root+c.key, c.value)
 		before := in.tree(in.root)
@@ -88,7 +89,7 @@ func TestOtherDataIsLeftUntouched(t *testing.T) {
 }
 
 func TestMigrateFalseAndAWipedStore(t *testing.T) {
-	dsn := testenv.Consul.DSN(t)
+	dsn := consulenv.Backend.DSN(t)
 	in := inspect(t, dsn)
 	require.ErrorIs(t, errOf(metastore.Open(t.Context(), testenv.With(dsn, "migrate=false"))), metastore.ErrIncompatible)
 	require.Empty(t, in.tree(in.root))
@@ -99,7 +100,7 @@ func TestMigrateFalseAndAWipedStore(t *testing.T) {
 }
 
 func TestNeighbouringPrefixIsUnharmed(t *testing.T) {
-	dsn := testenv.Consul.DSN(t)
+	dsn := consulenv.Backend.DSN(t)
 	in := inspect(t, dsn)
 	at := func(name string) string { return strings.Replace(dsn, in.cfg.Prefix, in.root+name, 1) }
 	testenv.Fill(t, testenv.Open(t, at("app2")), "orders")
@@ -113,7 +114,7 @@ func TestNeighbouringPrefixIsUnharmed(t *testing.T) {
 }
 
 func TestNewAndClose(t *testing.T) {
-	p, ctx := newProxy(t, testenv.Consul.DSN(t)), t.Context()
+	p, ctx := newProxy(t, consulenv.Backend.DSN(t)), t.Context()
 	owning := testenv.Open(t, p.dsn)
 	testenv.Fill(t, owning, "orders")
 	require.NoError(t, owning.Close())
@@ -135,7 +136,7 @@ func TestNewAndClose(t *testing.T) {
 }
 
 func TestTLSTakesItsAuthorityFromTheEnvironment(t *testing.T) {
-	p := &proxy{upstream: inspect(t, testenv.Consul.DSN(t))}
+	p := &proxy{upstream: inspect(t, consulenv.Backend.DSN(t))}
 	server := httptest.NewUnstartedServer(p)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
@@ -161,7 +162,7 @@ func TestErrorPageShowsNoToken(t *testing.T) {
 }
 
 func TestACLs(t *testing.T) {
-	testenv.Consul.MaySpawn(t)
+	consulenv.Backend.MaySpawn(t)
 	t.Parallel()
 	// The policy of docs/backends/consul.md, in its two parts.
 	const keyRule, sessionRule = `key_prefix "metastore/" { policy = "write" }` + "\n", `session_prefix "" { policy = "write" }`

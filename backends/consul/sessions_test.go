@@ -12,11 +12,12 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
 func TestLeaseIsLockedByItsHoldersSession(t *testing.T) {
 	var c clock
-	dsn, ctx := testenv.Consul.DSN(t), t.Context()
+	dsn, ctx := consulenv.Backend.DSN(t), t.Context()
 	store, in := testenv.Open(t, dsn, c.option()), inspect(t, dsn)
 	testenv.Lease(t, store, "orders", "a", time.Second)
 	sessions := in.sessions()
@@ -39,7 +40,7 @@ func TestLeaseIsLockedByItsHoldersSession(t *testing.T) {
 
 func TestDestroyedSessionEndsNoLease(t *testing.T) {
 	var c clock
-	dsn, ctx := testenv.Consul.DSN(t), t.Context()
+	dsn, ctx := consulenv.Backend.DSN(t), t.Context()
 	store, in := testenv.Open(t, dsn, c.option()), inspect(t, dsn)
 	lease := testenv.Lease(t, store, "orders", "a", time.Minute)
 	require.NoError(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: "b"}))
@@ -69,7 +70,7 @@ func TestDestroyedSessionEndsNoLease(t *testing.T) {
 
 func TestSessionsDoNotLeak(t *testing.T) {
 	var c clock
-	p, ctx := newProxy(t, testenv.Consul.DSN(t)), t.Context()
+	p, ctx := newProxy(t, consulenv.Backend.DSN(t)), t.Context()
 	store, in := testenv.Open(t, p.dsn, c.option()), p.upstream
 	var racers sync.WaitGroup
 	for i := range 8 {
@@ -109,7 +110,7 @@ func TestSessionsDoNotLeak(t *testing.T) {
 }
 
 func TestServerRestartKeepsLeasesAndEpochs(t *testing.T) {
-	testenv.Consul.MaySpawn(t)
+	consulenv.Backend.MaySpawn(t)
 	t.Parallel()
 	var c clock
 	server, ctx := startServer(t, ""), t.Context()

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/metastore/metastore/backends/dynamodb"
-	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 )
 
 // proxy stands between a store and the emulator. It fails the test on a request that the real
@@ -54,7 +54,7 @@ type reply struct {
 }
 
 func newProxy(t *testing.T) *proxy {
-	direct := testenv.DynamoDB.DSN(t)
+	direct := dynamodbenv.Backend.DSN(t)
 	u, err := url.Parse(direct)
 	require.NoError(t, err)
 	params := u.Query()

@@ -8,11 +8,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 func TestRunsTwiceAndLeavesOtherDataAlone(t *testing.T) {
-	testenv.Each(t, func(t *testing.T, dsn string) {
+	durable.Each(t, func(t *testing.T, dsn string) {
 		t.Parallel()
 		store := testenv.Open(t, dsn)
 		other, err := store.CreateTopic(t.Context(), metastore.Topic{Name: "orders", PartitionCount: 1})

@@ -14,11 +14,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 func TestOverlappingBatchesInAnyOrderAllFinish(t *testing.T) {
-	testenv.Each(t, func(t *testing.T, dsn string) {
+	durable.Each(t, func(t *testing.T, dsn string) {
 		count := 600 // more than one statement's or transaction's worth
 		if strings.HasPrefix(dsn, "dynamodb:") {
 			count = 20 // there each key is a write of its own
@@ -44,7 +45,7 @@ func TestOverlappingBatchesInAnyOrderAllFinish(t *testing.T) {
 
 // Writes that share a commit must each get their own verdict.
 func TestRefusalsAndCancellationsAmongConcurrentWritesStayTheirOwn(t *testing.T) {
-	testenv.Each(t, func(t *testing.T, dsn string) {
+	durable.Each(t, func(t *testing.T, dsn string) {
 		store := testenv.Open(t, dsn)
 		leases := testenv.LeaseAll(t, store, "wide", "", 24)
 		var callers sync.WaitGroup

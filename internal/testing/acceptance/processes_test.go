@@ -14,12 +14,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
-	_ "github.com/metastore/metastore/backends/all"
+	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
+// roles are added to by the files of the systems that have signals.
+var roles = testenv.Roles{"open": openRole, "race": raceRole}
+
 func TestMain(m *testing.M) {
-	testenv.Roles{"open": openRole, "race": raceRole}.Play()
+	roles.Play()
 	m.Run()
 }
 
@@ -74,7 +77,7 @@ func startTogether(t *testing.T, count int, role, dsn string) []*testenv.Child {
 }
 
 func TestSixteenProcessesOpenAnEmptyStore(t *testing.T) {
-	testenv.Each(t, func(t *testing.T, dsn string) {
+	durable.Each(t, func(t *testing.T, dsn string) {
 		for _, child := range startTogether(t, 16, "open", dsn) {
 			assert.NoError(t, child.Finish())
 		}
@@ -85,7 +88,7 @@ func TestSixteenProcessesOpenAnEmptyStore(t *testing.T) {
 }
 
 func TestRacingProcessesMeetOnlyTypedConflicts(t *testing.T) {
-	testenv.Each(t, func(t *testing.T, dsn string) {
+	durable.Each(t, func(t *testing.T, dsn string) {
 		testenv.Fill(t, testenv.Open(t, dsn), "orders")
 		epochs := map[string]bool{}
 		for _, child := range startTogether(t, 4, "race", dsn) {

@@ -8,11 +8,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 func TestMigrateFalseCreatesNothing(t *testing.T) {
-	testenv.Each(t, func(t *testing.T, dsn string) {
+	durable.Each(t, func(t *testing.T, dsn string) {
 		looking := testenv.With(dsn, "migrate=false")
 		for range 2 {
 			_, err := metastore.Open(t.Context(), looking)

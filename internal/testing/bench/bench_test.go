@@ -15,12 +15,13 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
 const callers = 64
 
 // DynamoDB is not among these: an emulator's timings say nothing, so its tests count requests instead.
-var timed = []testenv.Backend{testenv.SQLite, testenv.Postgres, testenv.Cockroach, testenv.Consul}
+var timed = []testenv.Backend{testenv.SQLite, testenv.Postgres, testenv.Cockroach, consulenv.Backend}
 
 // arena is a store whose agent "a" holds every partition of the topic "t" for the group "g".
 type arena struct {
@@ -114,7 +115,7 @@ func BenchmarkRenew10000(b *testing.B) {
 }
 
 func BenchmarkAcquireRelease(b *testing.B) {
-	inArenas(b, []testenv.Backend{testenv.Consul}, 1, func(a arena) {
+	inArenas(b, []testenv.Backend{consulenv.Backend}, 1, func(a arena) {
 		client, folder := consulClient(a.B, a.dsn)
 		session, _, err := client.Session().CreateNoChecks(&api.SessionEntry{TTL: "10m", LockDelay: time.Nanosecond}, nil)
 		require.NoError(a, err)
@@ -158,7 +159,7 @@ func BenchmarkFindSegment(b *testing.B) {
 			})
 		}
 		count := 1_000_000
-		if large.backend.Name == testenv.Consul.Name {
+		if large.backend.Name == consulenv.Backend.Name {
 			count = 100_000
 		}
 		many, few := among(large, count), among(small, 1000)

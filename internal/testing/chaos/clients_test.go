@@ -16,12 +16,14 @@ import (
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/conformance/history"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 )
 
 // eachVictim runs a test on each of the five backends, with its client killed and with it frozen.
 func eachVictim(t *testing.T, moment string, full uint64, run func(t *testing.T, backend testenv.Backend, signal syscall.Signal, seed uint64) history.Stats) {
 	t.Parallel()
-	for _, backend := range []testenv.Backend{testenv.SQLite, testenv.Postgres, testenv.Cockroach, testenv.DynamoDB, testenv.Consul} {
+	for _, backend := range []testenv.Backend{testenv.SQLite, testenv.Postgres, testenv.Cockroach, dynamodbenv.Backend, consulenv.Backend} {
 		t.Run(backend.Name, func(t *testing.T) {
 			backend.Server(t)
 			t.Parallel()

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/metastore/metastore/internal/conformance/history"
+	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
@@ -72,12 +73,12 @@ func printTally() {
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprint(table, "\nPASSED")
-	for _, b := range testenv.Durable {
+	for _, b := range durable.Backends {
 		fmt.Fprint(table, "\t", b.Name)
 	}
 	for _, kind := range slices.Sorted(maps.Keys(tally.passed)) {
 		fmt.Fprint(table, "\n", kind)
-		for _, b := range testenv.Durable {
+		for _, b := range durable.Backends {
 			fmt.Fprint(table, "\t", tally.passed[kind][b.Name])
 		}
 	}

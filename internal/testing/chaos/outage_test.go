@@ -18,6 +18,7 @@ import (
 	"github.com/metastore/metastore/internal/conformance/history"
 	"github.com/metastore/metastore/internal/testing/servers"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
 // outage runs a history on handles of the DSNs. At a seeded call, with others under way, it calls
@@ -73,7 +74,7 @@ func TestServerIsKilledAndRestarted(t *testing.T) {
 	for _, c := range []struct {
 		testenv.Backend
 		start func(context.Context) (*servers.Server, error)
-	}{{testenv.Postgres, servers.Postgres}, {testenv.Cockroach, servers.Cockroach}, {testenv.Consul, servers.Consul}} {
+	}{{testenv.Postgres, servers.Postgres}, {testenv.Cockroach, servers.Cockroach}, {consulenv.Backend, servers.Consul}} {
 		t.Run(c.Name, func(t *testing.T) {
 			c.MaySpawn(t)
 			t.Parallel()
@@ -93,7 +94,7 @@ func TestLeaderIsKilled(t *testing.T) {
 	for _, c := range []struct {
 		testenv.Backend
 		start func(context.Context) (*servers.Cluster, error)
-	}{{testenv.Cockroach, servers.CockroachCluster}, {testenv.Consul, servers.ConsulCluster}} {
+	}{{testenv.Cockroach, servers.CockroachCluster}, {consulenv.Backend, servers.ConsulCluster}} {
 		t.Run(c.Name, func(t *testing.T) {
 			c.MaySpawn(t)
 			t.Parallel()

@@ -14,13 +14,15 @@ import (
 	_ "github.com/metastore/metastore/backends/all"
 	"github.com/metastore/metastore/internal/conformance/history"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 )
 
 var loopback = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 
 func TestNetworkFaults(t *testing.T) {
 	t.Parallel()
-	for _, b := range []testenv.Backend{testenv.Postgres, testenv.PgBouncer, testenv.Cockroach, testenv.DynamoDB, testenv.Consul} {
+	for _, b := range []testenv.Backend{testenv.Postgres, testenv.PgBouncer, testenv.Cockroach, dynamodbenv.Backend, consulenv.Backend} {
 		t.Run(b.Name, func(t *testing.T) {
 			t.Parallel()
 			dsn := b.DSN(t)

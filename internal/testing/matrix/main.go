@@ -80,7 +80,7 @@ func packagesFor(ctx context.Context, chosen []*row) ([]string, error) {
 	for line := range strings.Lines(string(out)) {
 		name, imports, _ := strings.Cut(line, " ")
 		owns := func(r *row) bool { return r.pkg() == name }
-		general := withMemory(chosen) || strings.Contains(imports, module+"/internal/testing/testenv")
+		general := withMemory(chosen) || strings.Contains(imports, module+"/internal/testing/")
 		if slices.ContainsFunc(chosen, owns) || general && !slices.ContainsFunc(allRows(), owns) {
 			packages = append(packages, name)
 		}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/metastore/metastore/internal/testing/servers"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 )
 
 // row is a backend in one run.
@@ -35,8 +37,8 @@ func allRows() []*row {
 		postgres,
 		{Backend: testenv.PgBouncer, folder: "postgres", suite: "TestConformanceBehindPgBouncer", behind: postgres},
 		{Backend: testenv.Cockroach, folder: "cockroach", suite: suite, start: servers.Cockroach},
-		{Backend: testenv.DynamoDB, folder: "dynamodb", suite: suite, start: servers.DynamoDB, env: servers.AWSEnv},
-		{Backend: testenv.Consul, folder: "consul", suite: suite, start: servers.Consul},
+		{Backend: dynamodbenv.Backend, folder: "dynamodb", suite: suite, start: servers.DynamoDB, env: servers.AWSEnv},
+		{Backend: consulenv.Backend, folder: "consul", suite: suite, start: servers.Consul},
 	}
 }
 

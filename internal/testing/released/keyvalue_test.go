@@ -12,7 +12,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
-	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 )
 
 // attribute is a DynamoDB value of the kinds that the backend stores, as the service spells it.
@@ -27,7 +28,7 @@ func indented[T any](t *testing.T, value T) []byte {
 }
 
 func dumpDynamoDB(t *testing.T, dsn string) []byte {
-	client, table := testenv.DynamoDBClient(t, dsn)
+	client, table := dynamodbenv.Client(t, dsn)
 	page, err := client.Scan(t.Context(), &dynamodb.ScanInput{TableName: &table, ConsistentRead: new(true)})
 	require.NoError(t, err)
 	require.Empty(t, page.LastEvaluatedKey)
@@ -49,7 +50,7 @@ func dumpDynamoDB(t *testing.T, dsn string) []byte {
 }
 
 func loadDynamoDB(t *testing.T, dsn string, dump []byte) {
-	client, table := testenv.DynamoDBClient(t, dsn)
+	client, table := dynamodbenv.Client(t, dsn)
 	create := &dynamodb.CreateTableInput{TableName: &table, BillingMode: types.BillingModePayPerRequest}
 	for i, name := range []string{"metastore_pk", "metastore_sk"} {
 		create.KeySchema = append(create.KeySchema, types.KeySchemaElement{AttributeName: &name, KeyType: []types.KeyType{types.KeyTypeHash, types.KeyTypeRange}[i]})
@@ -80,7 +81,7 @@ type entry struct {
 }
 
 func dumpConsul(t *testing.T, dsn string) []byte {
-	client, prefix := testenv.ConsulClient(t, dsn)
+	client, prefix := consulenv.Client(t, dsn)
 	pairs, _, err := client.KV().List(prefix, &api.QueryOptions{RequireConsistent: true})
 	require.NoError(t, err)
 	entries := make([]entry, len(pairs))
@@ -93,7 +94,7 @@ func dumpConsul(t *testing.T, dsn string) []byte {
 // loadConsul gives keys new indexes, as any import does. A lease names its holder's registration by
 // its index, so that number is carried over; a store that stays in its cluster needs no such step.
 func loadConsul(t *testing.T, dsn string, dump []byte) {
-	client, prefix := testenv.ConsulClient(t, dsn)
+	client, prefix := consulenv.Client(t, dsn)
 	var entries []entry
 	require.NoError(t, json.Unmarshal(dump, &entries))
 	var renumbered []string

@@ -19,6 +19,8 @@ import (
 	_ "github.com/metastore/metastore/backends/all"
 	"github.com/metastore/metastore/backends/memory"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 	"github.com/metastore/metastore/migrations"
 	"github.com/metastore/metastore/transfer"
 )
@@ -37,8 +39,8 @@ var keepers = []keeper{
 	{testenv.SQLite, "sqlite.db", dumpSQLite, loadSQLite},
 	{testenv.Postgres, "postgres.sql", dumpSQL("postgres"), loadSQL},
 	{testenv.Cockroach, "cockroach.sql", dumpSQL("cockroach"), loadSQL},
-	{testenv.DynamoDB, "dynamodb.json", dumpDynamoDB, loadDynamoDB},
-	{testenv.Consul, "consul.json", dumpConsul, loadConsul},
+	{dynamodbenv.Backend, "dynamodb.json", dumpDynamoDB, loadDynamoDB},
+	{consulenv.Backend, "consul.json", dumpConsul, loadConsul},
 }
 
 var (

@@ -14,17 +14,17 @@ import (
 )
 
 func freshSchema(tb testing.TB, server string) string {
-	schema := uniqueName()
+	schema := UniqueName()
 	tb.Cleanup(func() { ExecSQL(tb, server, "DROP SCHEMA IF EXISTS "+schema+" CASCADE") })
-	u := parse(tb, server)
+	u := ParseDSN(tb, server)
 	u.RawQuery = strings.Join(append(paramsWithout(u, "schema"), "schema="+schema), "&")
 	return u.String()
 }
 
 func freshDatabase(tb testing.TB, server string) string {
-	database := uniqueName()
+	database := UniqueName()
 	tb.Cleanup(func() { ExecSQL(tb, server, "DROP DATABASE IF EXISTS "+database+" CASCADE") })
-	u := parse(tb, server)
+	u := ParseDSN(tb, server)
 	u.Scheme, u.Path = "cockroachdb", "/"+database
 	return u.String()
 }
@@ -37,7 +37,7 @@ func paramsWithout(u *url.URL, name string) []string {
 
 // DriverDSN splits a store's DSN into one that pgx takes, and the schema.
 func DriverDSN(tb testing.TB, dsn string) (driverDSN, schema string) {
-	u := parse(tb, dsn)
+	u := ParseDSN(tb, dsn)
 	schema = u.Query().Get("schema")
 	u.Scheme, u.RawQuery = "postgres", strings.Join(paramsWithout(u, "schema"), "&")
 	return u.String(), schema
@@ -67,7 +67,7 @@ func Value[T any](tb testing.TB, pool *pgxpool.Pool, statement string, args ...a
 // ExecSQL runs statements in the database of a DSN, outside the store's schema.
 func ExecSQL(tb testing.TB, dsn, statements string) {
 	tb.Helper()
-	ctx, cancel := cleanupContext()
+	ctx, cancel := CleanupContext()
 	defer cancel()
 	driverDSN, _ := DriverDSN(tb, dsn)
 	conn, err := pgx.Connect(ctx, driverDSN)

@@ -34,21 +34,19 @@ type Backend struct {
 	Name string
 	// NeedsServer is false for those that run in the process.
 	NeedsServer bool
-	fresh       func(tb testing.TB, server string) string
+	// Fresh returns the DSN of a new store on a server, and removes the store when the test ends.
+	Fresh func(tb testing.TB, server string) string
 }
 
-// The rows of the matrix.
+// The rows of the matrix, apart from those in consulenv and dynamodbenv. Those are kept apart
+// because go mod tidy follows the tests of what a service imports: anything imported here would
+// appear in the go.sum of every service.
 var (
-	Memory    = Backend{"memory", false, func(testing.TB, string) string { return "memory://" + uniqueName() }}
+	Memory    = Backend{"memory", false, func(testing.TB, string) string { return "memory://" + UniqueName() }}
 	SQLite    = Backend{"sqlite", false, func(tb testing.TB, _ string) string { return "sqlite:" + filepath.Join(tb.TempDir(), "meta.db") }}
 	Postgres  = Backend{"postgres", true, freshSchema}
 	PgBouncer = Backend{"pgbouncer", true, freshSchema}
 	Cockroach = Backend{"cockroach", true, freshDatabase}
-	DynamoDB  = Backend{"dynamodb", true, freshTable}
-	Consul    = Backend{"consul", true, freshPrefix}
-
-	// Durable are the backends that several processes can share.
-	Durable = []Backend{SQLite, Postgres, PgBouncer, Cockroach, DynamoDB, Consul}
 )
 
 // Variable returns the name of the variable that holds the DSN of the backend's server.
@@ -70,14 +68,14 @@ func (b Backend) Server(tb testing.TB) string {
 // DSN names a new, empty store, which is removed when the test ends.
 func (b Backend) DSN(tb testing.TB) string {
 	tb.Helper()
-	return b.fresh(tb, b.Server(tb))
+	return b.Fresh(tb, b.Server(tb))
 }
 
 // NewDSN is DSN as conformance.Run takes it.
 func (b Backend) NewDSN(t *testing.T) string { return b.DSN(t) }
 
 // DSNOn is DSN on a server that the test started.
-func (b Backend) DSNOn(tb testing.TB, server *servers.Server) string { return b.fresh(tb, server.DSN) }
+func (b Backend) DSNOn(tb testing.TB, server *servers.Server) string { return b.Fresh(tb, server.DSN) }
 
 // MaySpawn skips the test unless it may start servers of this backend, which can mean installing them.
 func (b Backend) MaySpawn(tb testing.TB) {
@@ -89,13 +87,6 @@ func (b Backend) MaySpawn(tb testing.TB) {
 
 func (b Backend) listedIn(variable string) bool {
 	return slices.Contains(strings.Split(os.Getenv(variable), ","), b.Name)
-}
-
-// Each runs a subtest on a new store of each durable backend.
-func Each(t *testing.T, test func(t *testing.T, dsn string)) {
-	for _, b := range Durable {
-		t.Run(b.Name, func(t *testing.T) { test(t, b.DSN(t)) })
-	}
 }
 
 // Open opens a store until the test ends.
@@ -115,16 +106,17 @@ func With(dsn, parameter string) string {
 	return dsn + "?" + parameter
 }
 
-func uniqueName() string { return fmt.Sprintf("metastore_test_%016x", rand.Uint64()) }
+// UniqueName returns a name for a test's schema, database, table or prefix.
+func UniqueName() string { return fmt.Sprintf("metastore_test_%016x", rand.Uint64()) }
 
-// parse keeps a malformed DSN, which may hold a password, out of the test's log.
-func parse(tb testing.TB, dsn string) *url.URL {
+// ParseDSN parses a DSN, and keeps a malformed one, which may hold a password, out of the test's log.
+func ParseDSN(tb testing.TB, dsn string) *url.URL {
 	u, err := url.Parse(dsn)
 	require.True(tb, err == nil, "the test server's DSN is not a URL")
 	return u
 }
 
-// cleanupContext outlives the test's own, which ends before its clean-ups run.
-func cleanupContext() (context.Context, context.CancelFunc) {
+// CleanupContext outlives the test's own, which ends before its clean-ups run.
+func CleanupContext() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), 2*time.Minute)
 }

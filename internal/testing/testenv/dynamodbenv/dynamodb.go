@@ -1,4 +1,5 @@
-package testenv
+// Package dynamodbenv is testenv for DynamoDB.
+package dynamodbenv
 
 import (
 	"cmp"
@@ -15,7 +16,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore/internal/testing/servers"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
+
+// Backend is DynamoDB's row of the matrix.
+var Backend = testenv.Backend{Name: "dynamodb", NeedsServer: true, Fresh: freshTable}
 
 // Someone who names an emulator and no credentials would send the SDK to the metadata address.
 func init() {
@@ -30,13 +35,13 @@ func init() {
 }
 
 func freshTable(tb testing.TB, server string) string {
-	u := parse(tb, server)
+	u := testenv.ParseDSN(tb, server)
 	require.Equal(tb, "dynamodb", u.Scheme, "the test server's DSN looks like dynamodb://any?region=…&endpoint=…")
-	u.Host = uniqueName()
+	u.Host = testenv.UniqueName()
 	tb.Cleanup(func() {
-		ctx, cancel := cleanupContext()
+		ctx, cancel := testenv.CleanupContext()
 		defer cancel()
-		client, table := DynamoDBClient(tb, u.String())
+		client, table := Client(tb, u.String())
 		_, err := client.DeleteTable(ctx, &dynamodb.DeleteTableInput{TableName: &table})
 		if _, neverMade := errors.AsType[*types.ResourceNotFoundException](err); !neverMade {
 			require.NoError(tb, err)
@@ -45,9 +50,9 @@ func freshTable(tb testing.TB, server string) string {
 	return u.String()
 }
 
-// DynamoDBClient returns a client of a DSN's server that keeps no idle connection, and the table.
-func DynamoDBClient(tb testing.TB, dsn string) (client *dynamodb.Client, table string) {
-	u := parse(tb, dsn)
+// Client returns a client of a DSN's server that keeps no idle connection, and the table.
+func Client(tb testing.TB, dsn string) (client *dynamodb.Client, table string) {
+	u := testenv.ParseDSN(tb, dsn)
 	cfg, err := config.LoadDefaultConfig(context.Background(), config.WithRegion(u.Query().Get("region")))
 	require.NoError(tb, err)
 	if endpoint := u.Query().Get("endpoint"); endpoint != "" {

@@ -1,6 +1,6 @@
 //go:build unix
 
-package coordinator_test
+package acceptance
 
 import (
 	"cmp"
@@ -23,15 +23,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
-	_ "github.com/metastore/metastore/backends/all"
 	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) {
-	testenv.Roles{"member": memberRole}.Play()
-	m.Run()
-}
+func init() { roles["member"] = memberRole }
 
 // report is a line that a member process prints.
 type report struct {
@@ -159,7 +156,7 @@ func (f *fleet) freeze(name string) {
 }
 
 func TestProcessesStopCrashAndFreeze(t *testing.T) {
-	testenv.Each(t, func(t *testing.T, dsn string) {
+	durable.Each(t, func(t *testing.T, dsn string) {
 		t.Parallel()
 		f := &fleet{t: t, store: testenv.Open(t, dsn), members: map[string]*testenv.Child{}, drained: map[string]chan struct{}{}}
 		_, err := f.store.CreateTopic(t.Context(), metastore.Topic{Name: "t", PartitionCount: fleetPartitions})
