@@ -3,6 +3,8 @@ package metastore
 import (
 	"context"
 	"time"
+
+	"github.com/metastore/metastore/internal/lane"
 )
 
 // RegisterAgent inserts or replaces an agent, and is its heartbeat. A zero StartedAt keeps the
@@ -10,7 +12,7 @@ import (
 // holder is deregistered.
 func (s *Store) RegisterAgent(ctx context.Context, agent AgentInfo) error {
 	agent.LastHeartbeat = time.Time{}
-	return s.exec(ctx, call{"RegisterAgent", named(agent.ID), checkAgent(agent)}, func(ctx context.Context) error {
+	return s.exec(lane.Coordination(ctx), call{"RegisterAgent", named(agent.ID), checkAgent(agent)}, func(ctx context.Context) error {
 		return s.backend.RegisterAgent(ctx, tidyAgent(agent))
 	})
 }
@@ -36,7 +38,7 @@ func (s *Store) ListAgents(ctx context.Context, filter AgentFilter) ([]AgentInfo
 // DeregisterAgent removes an agent and ends its leases, keeping their epochs. A missing agent
 // succeeds.
 func (s *Store) DeregisterAgent(ctx context.Context, id string) error {
-	return s.exec(ctx, call{"DeregisterAgent", named(id), checkName("agent ID", id)}, func(ctx context.Context) error {
+	return s.exec(lane.Coordination(ctx), call{"DeregisterAgent", named(id), checkName("agent ID", id)}, func(ctx context.Context) error {
 		return s.backend.DeregisterAgent(ctx, id)
 	})
 }

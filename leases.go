@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/metastore/metastore/internal/lane"
 )
 
 // parallelAcquires bounds the single calls that stand in for a backend's LeaseBatcher.
@@ -19,7 +21,7 @@ const parallelAcquires = 16
 // and the agent be registered.
 func (s *Store) AcquirePartitionLease(ctx context.Context, key LeaseKey, agentID string, ttl time.Duration) (PartitionLease, error) {
 	c := call{"AcquirePartitionLease", key.describe, cmp.Or(checkKey(key), checkClaim(agentID, ttl))}
-	return query(ctx, s, c, func(ctx context.Context) (PartitionLease, error) {
+	return query(lane.Coordination(ctx), s, c, func(ctx context.Context) (PartitionLease, error) {
 		lease, err := s.backend.AcquirePartitionLease(ctx, key, agentID, ttl.Truncate(time.Millisecond))
 		return tidyLease(lease), err
 	})
@@ -33,12 +35,13 @@ func (s *Store) AcquirePartitionLeases(ctx context.Context, keys []LeaseKey, age
 	c := call{"AcquirePartitionLeases", subject, cmp.Or(checkKeys(keys), checkClaim(agentID, ttl))}
 	ttl = ttl.Truncate(time.Millisecond)
 	var leases []PartitionLease
-	err := s.exec(ctx, c, func(ctx context.Context) (err error) {
+	err := s.exec(lane.Coordination(ctx), c, func(ctx context.Context) (err error) {
 		if batcher, ok := s.backend.(LeaseBatcher); ok && len(keys) > 0 {
-			leases, err = batcher.AcquirePartitionLeases(ctx, slices.Clone(keys), agentID, ttl)
-		} else {
-			leases, err = s.acquireEach(ctx, keys, agentID, ttl)
+			if leases, err = batcher.AcquirePartitionLeases(ctx, slices.Clone(keys), agentID, ttl); !errors.Is(err, errors.ErrUnsupported) {
+				return err
+			}
 		}
+		leases, err = s.acquireEach(ctx, keys, agentID, ttl)
 		return err
 	})
 	return tidyAll(leases, tidyLease), err
@@ -104,7 +107,7 @@ func (s *Store) GetPartitionLease(ctx context.Context, key LeaseKey) (PartitionL
 // succeeds even if it has already ended; any other is [ErrFenced].
 func (s *Store) ReleasePartitionLease(ctx context.Context, lease PartitionLease) error {
 	c := call{"ReleasePartitionLease", lease.describe, cmp.Or(checkKey(lease.LeaseKey), checkText("TopicID", lease.TopicID, maxName))}
-	return s.exec(ctx, c, func(ctx context.Context) error {
+	return s.exec(lane.Coordination(ctx), c, func(ctx context.Context) error {
 		return s.backend.ReleasePartitionLease(ctx, lease)
 	})
 }

@@ -98,19 +98,25 @@ func (b *Backend) runGroup(ctx context.Context, single guarded, grouped string, 
 // runRevocably commits a statement only once it has answered. Until then nothing can have applied,
 // so a statement that is stuck behind a locked row can be dropped and its writes made again.
 func (b *Backend) runRevocably(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-	ctx, done := b.bound(ctx)
-	defer done()
-	brief, cancel := context.WithTimeout(ctx, groupTimeout)
-	defer cancel()
-	tx, err := b.pool.BeginTx(brief, pgx.TxOptions{BeginQuery: b.dialect.Grouped.Begin})
-	if err != nil {
+	committing := false
+	err := b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		brief, cancel := context.WithTimeout(ctx, groupTimeout)
+		defer cancel()
+		tx, err := conn.BeginTx(brief, pgx.TxOptions{BeginQuery: b.dialect.Grouped.Begin})
+		if err != nil {
+			return err
+		}
+		if err := b.query(brief, tx, statement, args, read); err != nil {
+			_ = tx.Rollback(brief) // failing that, pgx closes the connection, which rolls back too
+			return err
+		}
+		committing = true
+		return tx.Commit(ctx)
+	})
+	if err != nil && !committing {
 		return driver.Again(err)
 	}
-	if err := b.query(brief, tx, statement, args, read); err != nil {
-		_ = tx.Rollback(brief) // failing that, pgx closes the connection, which rolls back too
-		return driver.Again(err)
-	}
-	return tx.Commit(ctx)
+	return err
 }
 
 func (b *Backend) groupArguments(batch []*coalesce.Write[write]) []any {
