@@ -52,12 +52,12 @@ func CockroachCluster(ctx context.Context) (*Cluster, error) {
 			if err != nil {
 				return false, err
 			}
-			return askSQL(ctx, node.DSN, `SELECT count(*) > 0 FROM crdb_internal.ranges WHERE database_name = '`+store.Path[1:]+`'
+			return querySQL[bool](ctx, node.DSN, `SELECT count(*) > 0 FROM crdb_internal.ranges WHERE database_name = '`+store.Path[1:]+`'
 				AND table_name = 'partition_leases' AND lease_holder IN (SELECT store_id FROM crdb_internal.kv_store_status
 				WHERE node_id = (SELECT max(node_id) FROM crdb_internal.node_build_info))`)
 		},
 		whole: func(ctx context.Context, node *Server) error {
-			replicated, err := askSQL(ctx, node.DSN, `SELECT min(array_length(replicas, 1)) >= 3 FROM crdb_internal.ranges_no_leases`)
+			replicated, err := querySQL[bool](ctx, node.DSN, `SELECT min(array_length(replicas, 1)) >= 3 FROM crdb_internal.ranges_no_leases`)
 			if err == nil && !replicated {
 				err = errors.New("not every range has three replicas yet")
 			}

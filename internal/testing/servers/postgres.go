@@ -24,15 +24,10 @@ func Postgres(ctx context.Context) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := newServer("postgres", true)
+	s, err := postgresNode(bin)
 	if err != nil {
 		return nil, err
 	}
-	s.DSN = postgresDSN(s.Address, "")
-	s.quit = syscall.SIGQUIT // unlike SIGKILL, it frees the shared memory
-	s.ready = s.answers("SELECT true")
-	s.command = []string{filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port(s.Address),
-		"-c", "unix_socket_directories=", "-c", "max_connections=400"}
 	err = os.WriteFile(filepath.Join(s.dir, "password"), []byte(postgresPassword), 0o644)
 	if err == nil { // with a collation that is not bytewise, as users have
 		_, err = s.run(ctx, filepath.Join(bin, "initdb"), "--pgdata=data", "--username=metastore", "--pwfile=password",
@@ -42,6 +37,20 @@ func Postgres(ctx context.Context) (*Server, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s.boot(ctx, s.command[0], "--version")
+}
+
+// postgresNode returns a server that has no data yet.
+func postgresNode(bin string) (*Server, error) {
+	s, err := newServer("postgres", true)
+	if err != nil {
+		return nil, err
+	}
+	s.DSN = postgresDSN(s.Address, "")
+	s.quit = syscall.SIGQUIT // unlike SIGKILL, it frees the shared memory
+	s.ready = s.answers("SELECT true")
+	s.command = []string{filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port(s.Address),
+		"-c", "unix_socket_directories=", "-c", "max_connections=400"}
+	return s, nil
 }
 
 func postgresDSN(address, params string) string {
@@ -68,21 +77,50 @@ func postgresPrograms(ctx context.Context) (string, error) {
 	return conda(ctx, "postgresql=18.6")
 }
 
-// askSQL runs a query of one boolean.
-func askSQL(ctx context.Context, dsn, query string) (answer bool, err error) {
+func connectSQL(ctx context.Context, dsn string) (*pgx.Conn, error) {
 	_, rest, _ := strings.Cut(dsn, ":")
-	conn, err := pgx.Connect(ctx, "postgres:"+rest)
+	return pgx.Connect(ctx, "postgres:"+rest)
+}
+
+// querySQL runs a query of one value.
+func querySQL[T bool | string](ctx context.Context, dsn, query string) (answer T, err error) {
+	conn, err := connectSQL(ctx, dsn)
 	if err != nil {
-		return false, err
+		return answer, err
 	}
 	err = conn.QueryRow(ctx, query).Scan(&answer)
 	return answer, errors.Join(err, conn.Close(ctx))
 }
 
+// execSQL runs statements in turn, each in a transaction of its own.
+func execSQL(ctx context.Context, dsn string, statements ...string) error {
+	conn, err := connectSQL(ctx, dsn)
+	if err != nil {
+		return err
+	}
+	for _, statement := range statements {
+		if _, err = conn.Exec(ctx, statement); err != nil {
+			break
+		}
+	}
+	return errors.Join(err, conn.Close(ctx))
+}
+
+// affirms returns a check that the server at s.DSN answers a query with true.
+func (s *Server) affirms(query string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		holds, err := querySQL[bool](ctx, s.DSN, query)
+		if err == nil && !holds {
+			err = errors.New("not true yet: " + query)
+		}
+		return err
+	}
+}
+
 // answers returns a check that the server at s.DSN can run a query.
 func (s *Server) answers(query string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		_, err := askSQL(ctx, s.DSN, query)
+		_, err := querySQL[bool](ctx, s.DSN, query)
 		return err
 	}
 }
