@@ -115,10 +115,50 @@ func opener(scheme, rest string, hasColon bool) (Opener, error) {
 	case !hasColon || driveLetter || !schemePattern.MatchString(scheme):
 		return nil, invalid("DSN", "has no scheme; for a file write sqlite:PATH, and for a server a URL such as postgres://host/db ("+registered+")")
 	}
-	pkg, ok := builtIn[scheme]
-	if !ok {
-		pkg = "all"
+	if pkg, ok := builtIn[scheme]; ok {
+		return nil, invalid("DSN", fmt.Sprintf(`has the unknown scheme %s (%s); its backend needs the import _ "github.com/metastore/metastore/backends/%s"`,
+			quote(scheme), registered, pkg))
 	}
-	return nil, invalid("DSN", fmt.Sprintf(`has the unknown scheme %s (%s); a backend needs its import, such as _ "github.com/metastore/metastore/backends/%s"`,
-		quote(scheme), registered, pkg))
+	if advice := respell(scheme, rest); advice != "" {
+		return nil, invalid("DSN", fmt.Sprintf("has the scheme %s, which is another tool's spelling; %s", quote(scheme), advice))
+	}
+	return nil, invalid("DSN", fmt.Sprintf("has the unknown scheme %s (%s); a backend that is not built in must be linked into the program",
+		quote(scheme), registered))
+}
+
+// otherSpellings maps the names that other tools give the built-in backends to their schemes.
+var otherSpellings = map[string]string{
+	"sqlite3": "sqlite", "file": "sqlite", "moderncsqlite": "sqlite",
+	"pg": "postgres", "pgsql": "postgres", "psql": "postgres", "pgx": "postgres", "pgx4": "postgres", "pgx5": "postgres", "postgis": "postgres",
+	"crdb": "cockroachdb", "crdb-postgres": "cockroachdb",
+	"dynamo": "dynamodb", "ddb": "dynamodb", "mem": "memory",
+}
+
+// respell says how to write a DSN that names a built-in backend as another tool does, or returns "".
+// It repeats nothing of the DSN.
+func respell(scheme, rest string) string {
+	wrapped := scheme == "jdbc" || scheme == "r2dbc"
+	if wrapped {
+		scheme, _, _ = strings.Cut(strings.ToLower(rest), ":")
+	}
+	scheme, _, _ = strings.Cut(scheme, "+") // SQLAlchemy names its driver after a plus
+	var advice string
+	switch cmp.Or(otherSpellings[scheme], scheme) {
+	case "sqlite":
+		return "write sqlite:PATH, as in sqlite:meta.db or sqlite:/var/lib/meta.db"
+	case "postgres", "postgresql":
+		advice = "write postgres://user:password@host:5432/database"
+	case "cockroach", "cockroachdb":
+		advice = "write cockroachdb://user:password@host:26257/database"
+	case "dynamodb":
+		return "write dynamodb://table?region=REGION"
+	case "consul":
+		return "write consul://host:8500/prefix, with ?tls=true for HTTPS"
+	case "memory":
+		return "write memory://"
+	}
+	if wrapped && advice != "" {
+		advice += ", with sslmode= for ssl="
+	}
+	return advice
 }

@@ -39,6 +39,26 @@ func TestOpenNamesTheCause(t *testing.T) {
 	}
 }
 
+func TestOpenGivesTheSpellingOfAnotherToolsDSN(t *testing.T) {
+	for want, dsns := range map[string][]string{
+		"write sqlite:PATH": {"sqlite3:x.db", "sqlite3://x.db", "file:x.db?_auth_pass=hunter2", "jdbc:sqlite:x.db", "sqlite+aiosqlite:///x.db"},
+		"write postgres://": {
+			"pgx5://u:hunter2@h/db", "pgx://u:hunter2@h/db", "postgresql+psycopg://u:hunter2@h/db", "JDBC:PostgreSQL://h/db?password=hunter2",
+		},
+		"write cockroachdb://": {"crdb://u:hunter2@h/db", "cockroachdb+psycopg://u:hunter2@h/db"},
+		"write consul://":      {"consul+https://h/p?token=hunter2"},
+		"write dynamodb://":    {"dynamo://table"},
+		"unknown scheme":       {"jdbc:hunter2://h/db", "mysql+pymysql://u:hunter2@h/db"},
+	} {
+		for _, dsn := range dsns {
+			_, err := metastore.Open(t.Context(), dsn)
+			require.ErrorIs(t, err, metastore.ErrInvalid, dsn)
+			assert.ErrorContains(t, err, want)
+			assert.NotRegexp(t, "hunter2|import", err.Error())
+		}
+	}
+}
+
 func TestRegisterRefusesASchemeThatIsTaken(t *testing.T) {
 	assert.PanicsWithValue(t, "metastore: Register: called twice for scheme memory", func() {
 		metastore.Register("Memory", func(context.Context, string, metastore.Options) (metastore.MetadataStore, error) {
