@@ -13,7 +13,7 @@ import (
 func (s *Store) RegisterAgent(ctx context.Context, agent AgentInfo) error {
 	agent.LastHeartbeat = time.Time{}
 	return s.exec(lane.Coordination(ctx), call{"RegisterAgent", named(agent.ID), checkAgent(agent)}, func(ctx context.Context) error {
-		return s.backend.RegisterAgent(ctx, tidyAgent(agent))
+		return s.backend.RegisterAgent(ctx, normalizeAgent(agent))
 	})
 }
 
@@ -22,7 +22,7 @@ func (s *Store) GetAgent(ctx context.Context, id string) (AgentInfo, error) {
 	c := call{"GetAgent", named(id), checkName("agent ID", id)}
 	return query(ctx, s, c, func(ctx context.Context) (AgentInfo, error) {
 		agent, err := s.backend.GetAgent(ctx, id)
-		return tidyAgent(agent), err
+		return normalizeAgent(agent), err
 	})
 }
 
@@ -31,7 +31,7 @@ func (s *Store) ListAgents(ctx context.Context, filter AgentFilter) ([]AgentInfo
 	c := call{op: "ListAgents", invalid: checkAgentFilter(filter)}
 	return query(ctx, s, c, func(ctx context.Context) ([]AgentInfo, error) {
 		agents, err := s.backend.ListAgents(ctx, filter)
-		return tidyAll(agents, tidyAgent), err
+		return normalizeAll(agents, normalizeAgent), err
 	})
 }
 
@@ -43,7 +43,7 @@ func (s *Store) DeregisterAgent(ctx context.Context, id string) error {
 	})
 }
 
-func tidyAgent(a AgentInfo) AgentInfo {
-	a.Metadata, a.StartedAt, a.LastHeartbeat = tidyMap(a.Metadata), tidyTime(a.StartedAt), tidyTime(a.LastHeartbeat)
+func normalizeAgent(a AgentInfo) AgentInfo {
+	a.Metadata, a.StartedAt, a.LastHeartbeat = normalizeMap(a.Metadata), normalizeTime(a.StartedAt), normalizeTime(a.LastHeartbeat)
 	return a
 }

@@ -23,7 +23,7 @@ func (s *Store) AcquirePartitionLease(ctx context.Context, key LeaseKey, agentID
 	c := call{"AcquirePartitionLease", key.describe, cmp.Or(checkKey(key), checkClaim(agentID, ttl))}
 	return query(lane.Coordination(ctx), s, c, func(ctx context.Context) (PartitionLease, error) {
 		lease, err := s.backend.AcquirePartitionLease(ctx, key, agentID, ttl.Truncate(time.Millisecond))
-		return tidyLease(lease), err
+		return normalizeLease(lease), err
 	})
 }
 
@@ -44,7 +44,7 @@ func (s *Store) AcquirePartitionLeases(ctx context.Context, keys []LeaseKey, age
 		leases, err = s.acquireEach(ctx, keys, agentID, ttl)
 		return err
 	})
-	return tidyAll(leases, tidyLease), err
+	return normalizeAll(leases, normalizeLease), err
 }
 
 func (s *Store) acquireEach(ctx context.Context, keys []LeaseKey, agentID string, ttl time.Duration) ([]PartitionLease, error) {
@@ -99,7 +99,7 @@ func (s *Store) GetPartitionLease(ctx context.Context, key LeaseKey) (PartitionL
 	c := call{"GetPartitionLease", key.describe, checkKey(key)}
 	return query(ctx, s, c, func(ctx context.Context) (PartitionLease, error) {
 		lease, err := s.backend.GetPartitionLease(ctx, key)
-		return tidyLease(lease), err
+		return normalizeLease(lease), err
 	})
 }
 
@@ -117,11 +117,11 @@ func (s *Store) ListPartitionLeases(ctx context.Context, filter LeaseFilter) ([]
 	c := call{op: "ListPartitionLeases", invalid: checkLeaseFilter(filter)}
 	return query(ctx, s, c, func(ctx context.Context) ([]PartitionLease, error) {
 		leases, err := s.backend.ListPartitionLeases(ctx, filter)
-		return tidyAll(leases, tidyLease), err
+		return normalizeAll(leases, normalizeLease), err
 	})
 }
 
-func tidyLease(l PartitionLease) PartitionLease {
-	l.AcquiredAt, l.ExpiresAt = tidyTime(l.AcquiredAt), tidyTime(l.ExpiresAt)
+func normalizeLease(l PartitionLease) PartitionLease {
+	l.AcquiredAt, l.ExpiresAt = normalizeTime(l.AcquiredAt), normalizeTime(l.ExpiresAt)
 	return l
 }

@@ -30,7 +30,7 @@ func (s *Store) GetCommittedOffset(ctx context.Context, group, topic string, par
 		if len(offsets) == 0 {
 			return ConsumerOffset{}, fmt.Errorf("%w: no committed offset", ErrNotFound)
 		}
-		return tidyOffset(offsets[0]), nil
+		return normalizeOffset(offsets[0]), nil
 	})
 }
 
@@ -39,7 +39,7 @@ func (s *Store) ListConsumerOffsets(ctx context.Context, filter OffsetFilter) ([
 	c := call{op: "ListConsumerOffsets", invalid: checkOffsetFilter(filter)}
 	return query(ctx, s, c, func(ctx context.Context) ([]ConsumerOffset, error) {
 		offsets, err := s.backend.ListConsumerOffsets(ctx, filter)
-		return tidyAll(offsets, tidyOffset), err
+		return normalizeAll(offsets, normalizeOffset), err
 	})
 }
 
@@ -51,7 +51,7 @@ func (s *Store) DeleteConsumerGroup(ctx context.Context, group string) error {
 	})
 }
 
-func tidyOffset(o ConsumerOffset) ConsumerOffset {
-	o.CommittedAt = tidyTime(o.CommittedAt)
+func normalizeOffset(o ConsumerOffset) ConsumerOffset {
+	o.CommittedAt = normalizeTime(o.CommittedAt)
 	return o
 }

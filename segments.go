@@ -12,7 +12,7 @@ func (s *Store) AddSegment(ctx context.Context, segment SegmentInfo, fence Fence
 	key := LeaseKey{Topic: segment.Topic, Partition: segment.Partition}
 	c := call{"AddSegment", key.describe, cmp.Or(checkSegment(segment), checkFenced(key, fence))}
 	return s.exec(ctx, c, func(ctx context.Context) error {
-		return s.backend.AddSegment(ctx, tidySegment(segment), fence)
+		return s.backend.AddSegment(ctx, normalizeSegment(segment), fence)
 	})
 }
 
@@ -23,7 +23,7 @@ func (s *Store) ListSegments(ctx context.Context, topic string, partition int32,
 	c := call{"ListSegments", key.describe, cmp.Or(checkKey(key), checkNotNegative("from", from), checkNotNegative("limit", limit))}
 	return query(ctx, s, c, func(ctx context.Context) ([]SegmentInfo, error) {
 		segments, err := s.backend.ListSegments(ctx, topic, partition, from, limit)
-		return tidyAll(segments, tidySegment), err
+		return normalizeAll(segments, normalizeSegment), err
 	})
 }
 
@@ -39,7 +39,7 @@ func (s *Store) FindSegmentForOffset(ctx context.Context, topic string, partitio
 		if len(next) == 0 || next[0].BaseOffset > offset {
 			return SegmentInfo{}, fmt.Errorf("%w: no segment holds offset %d", ErrNotFound, offset)
 		}
-		return tidySegment(next[0]), nil
+		return normalizeSegment(next[0]), nil
 	})
 }
 
@@ -57,7 +57,7 @@ func (s *Store) DeleteSegmentsBefore(ctx context.Context, topic string, partitio
 	return deleted, err
 }
 
-func tidySegment(s SegmentInfo) SegmentInfo {
-	s.CreatedAt = tidyTime(s.CreatedAt)
+func normalizeSegment(s SegmentInfo) SegmentInfo {
+	s.CreatedAt = normalizeTime(s.CreatedAt)
 	return s
 }

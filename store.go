@@ -101,7 +101,7 @@ func query[T any](ctx context.Context, s *Store, c call, do func(context.Context
 // explain adds what a driver cannot know: that the caller gave up, or closed the store.
 func (s *Store) explain(ctx context.Context, err error) error {
 	if held, ok := errors.AsType[*LeaseHeldError](err); ok {
-		held.Lease = tidyLease(held.Lease)
+		held.Lease = normalizeLease(held.Lease)
 	}
 	if s.closed.Load() && !isAnswer(err) && !errors.Is(err, ErrClosed) {
 		err = fmt.Errorf("%w: %w", ErrClosed, err)
@@ -124,22 +124,22 @@ func withContextError(ctx context.Context, err error) error {
 	return fmt.Errorf("%w: %w", ended, err)
 }
 
-func tidyTime(t time.Time) time.Time {
+func normalizeTime(t time.Time) time.Time {
 	return t.Truncate(time.Millisecond).UTC()
 }
 
-func tidyMap(m map[string]string) map[string]string {
+func normalizeMap(m map[string]string) map[string]string {
 	if len(m) == 0 {
 		return nil
 	}
 	return maps.Clone(m)
 }
 
-// tidyAll returns a new list, never nil, so that it shares nothing with the backend.
-func tidyAll[T any](list []T, tidy func(T) T) []T {
+// normalizeAll returns a new list, never nil, so that it shares nothing with the backend.
+func normalizeAll[T any](list []T, normalize func(T) T) []T {
 	out := make([]T, len(list))
 	for i, item := range list {
-		out[i] = tidy(item)
+		out[i] = normalize(item)
 	}
 	return out
 }

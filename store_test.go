@@ -12,6 +12,8 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/memory"
+	"github.com/metastore/metastore/driver"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // stub is a backend that fails the test, by a nil dereference, on any call it does not define.
@@ -69,12 +71,12 @@ func TestBadInputNamesItsFieldAndReachesNoBackend(t *testing.T) {
 }
 
 func TestErrorsKeepTheDriversAndNameTheCall(t *testing.T) {
-	driver := errors.New("socket\nclosed")
+	cause := errors.New("socket\nclosed")
 	ctx, cancel := context.WithCancel(t.Context())
-	store := metastore.New(&stub{getTopic: func(context.Context) error { cancel(); return driver }})
+	store := metastore.New(&stub{getTopic: func(context.Context) error { cancel(); return cause }})
 	topic, err := store.GetTopic(ctx, "orders")
 	assert.Zero(t, topic)
-	assert.ErrorIs(t, err, driver)
+	assert.ErrorIs(t, err, cause)
 	assert.ErrorIs(t, err, context.Canceled)
 	assert.EqualError(t, err, `metastore: GetTopic "orders": context canceled: socket closed`)
 }
@@ -116,4 +118,51 @@ func TestAFailedBatchReturnsWhatItGot(t *testing.T) {
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, len(got), 50)
 	assert.Equal(t, held, got)
+}
+
+// unbatched is a wrapper that has the batch method by type, over a backend that lacks it.
+type unbatched struct{ *metastore.Store }
+
+func (unbatched) AcquirePartitionLeases(context.Context, []metastore.LeaseKey, string, time.Duration) ([]metastore.PartitionLease, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func TestAnUnsupportedBatchFallsBackToSingleCalls(t *testing.T) {
+	testenv.LeaseAll(t, metastore.New(unbatched{memory.New()}), "t", "g", 3)
+}
+
+// laneRecorder notes the operations that are marked as coordination.
+type laneRecorder map[string]bool
+
+func (r laneRecorder) StoreCall(ctx context.Context, _, operation string) (context.Context, func(error)) {
+	if driver.IsCoordination(ctx) {
+		r[operation] = true
+	}
+	return ctx, func(error) {}
+}
+
+func TestOnlyCallsThatLeasesDependOnAreCoordination(t *testing.T) {
+	marked := laneRecorder{}
+	store := metastore.New(memory.New(), metastore.WithObserver(marked))
+	testenv.Sample(t, store)
+	testenv.Read(t, store)
+	require.NoError(t, store.ReleasePartitionLease(t.Context(), testenv.LeaseAll(t, store, "t", "g", 2)[0]))
+	assert.Equal(t, laneRecorder{
+		"RegisterAgent": true, "DeregisterAgent": true, "AcquirePartitionLease": true, "AcquirePartitionLeases": true, "ReleasePartitionLease": true,
+	}, marked)
+}
+
+func TestValidateNamesTheField(t *testing.T) {
+	for want, err := range map[string]error{
+		"PartitionCount": metastore.Validate(metastore.Topic{Name: "t"}),
+		"HighWatermark":  metastore.Validate(metastore.Partition{Topic: "t", HighWatermark: -1}),
+		"Partition":      metastore.Validate(metastore.SegmentInfo{Topic: "t", Partition: -1}),
+		"ConsumerGroup":  metastore.Validate(metastore.ConsumerOffset{Topic: "t"}),
+		"agent ID":       metastore.Validate(metastore.AgentInfo{}),
+		"topic name":     metastore.Validate(metastore.LeaseKey{}),
+	} {
+		assert.ErrorIs(t, err, metastore.ErrInvalid)
+		assert.ErrorContains(t, err, want+" must")
+	}
+	assert.NoError(t, metastore.Validate(metastore.LeaseKey{Topic: "t"}))
 }

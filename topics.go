@@ -14,10 +14,10 @@ import (
 func (s *Store) CreateTopic(ctx context.Context, topic Topic) (Topic, error) {
 	c := call{"CreateTopic", named(topic.Name), checkTopic(topic)}
 	return query(ctx, s, c, func(ctx context.Context) (Topic, error) {
-		fresh := tidyTopic(topic)
+		fresh := normalizeTopic(topic)
 		fresh.ID = rand.Text()
 		created, err := s.backend.CreateTopic(ctx, fresh)
-		return tidyTopic(created), err
+		return normalizeTopic(created), err
 	})
 }
 
@@ -26,7 +26,7 @@ func (s *Store) GetTopic(ctx context.Context, name string) (Topic, error) {
 	c := call{"GetTopic", named(name), checkTopicName(name)}
 	return query(ctx, s, c, func(ctx context.Context) (Topic, error) {
 		topic, err := s.backend.GetTopic(ctx, name)
-		return tidyTopic(topic), err
+		return normalizeTopic(topic), err
 	})
 }
 
@@ -34,7 +34,7 @@ func (s *Store) GetTopic(ctx context.Context, name string) (Topic, error) {
 func (s *Store) ListTopics(ctx context.Context) ([]Topic, error) {
 	return query(ctx, s, call{op: "ListTopics"}, func(ctx context.Context) ([]Topic, error) {
 		topics, err := s.backend.ListTopics(ctx)
-		return tidyAll(topics, tidyTopic), err
+		return normalizeAll(topics, normalizeTopic), err
 	})
 }
 
@@ -49,7 +49,7 @@ func (s *Store) UpdateTopic(ctx context.Context, name string, update TopicUpdate
 		}
 		own := TopicUpdate{clone(update.PartitionCount), clone(update.Retention), maps.Clone(update.Config)} // nil stays apart from empty
 		topic, err := updater.UpdateTopic(ctx, name, own)
-		return tidyTopic(topic), err
+		return normalizeTopic(topic), err
 	})
 }
 
@@ -87,8 +87,8 @@ func (s *Store) UpdateHighWatermark(ctx context.Context, topic string, partition
 	})
 }
 
-func tidyTopic(t Topic) Topic {
-	t.Config, t.CreatedAt = tidyMap(t.Config), tidyTime(t.CreatedAt)
+func normalizeTopic(t Topic) Topic {
+	t.Config, t.CreatedAt = normalizeMap(t.Config), normalizeTime(t.CreatedAt)
 	return t
 }
 

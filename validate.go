@@ -20,6 +20,26 @@ const (
 	maxTTL            = 24 * time.Hour
 )
 
+// Validate checks a record against the limits, as a [Store] does before it calls its backend. The
+// error is [ErrInvalid], and names the field and the rule.
+func Validate[T Topic | Partition | SegmentInfo | ConsumerOffset | AgentInfo | LeaseKey](record T) (err error) {
+	switch r := any(record).(type) {
+	case Topic:
+		err = checkTopic(r)
+	case Partition:
+		err = cmp.Or(checkPartition(r.Topic, r.ID), checkNotNegative("HighWatermark", r.HighWatermark))
+	case SegmentInfo:
+		err = cmp.Or(checkSegment(r), checkPartition(r.Topic, r.Partition))
+	case ConsumerOffset:
+		err = cmp.Or(checkOffset(r), checkPartition(r.Topic, r.Partition))
+	case AgentInfo:
+		err = checkAgent(r)
+	case LeaseKey:
+		err = checkKey(r)
+	}
+	return err
+}
+
 func checkText(field, s string, limit int) error {
 	switch {
 	case len(s) > limit:

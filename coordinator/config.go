@@ -2,8 +2,6 @@ package coordinator
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -72,31 +70,26 @@ func (cfg Config) complete() (Config, error) {
 	return cfg, nil
 }
 
-// checkLimits has the store judge the names and sizes. A Store checks its arguments before its
-// context, so with an ended one nothing reaches the backend.
+// checkLimits checks the names and sizes that the member will store.
 func (c *Coordinator) checkLimits() error {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	judge := func(field string, err error) error {
-		if errors.Is(err, metastore.ErrInvalid) {
-			return fmt.Errorf("coordinator: Config.%s: %w", field, errors.Unwrap(err))
+	field := func(name string, err error) error {
+		if err != nil {
+			return fmt.Errorf("coordinator: Config.%s: %w", name, err)
 		}
 		return nil
 	}
 	fullest := map[string]int{}
 	for _, topic := range c.cfg.Topics {
-		_, err := c.store.GetTopic(ended, topic)
-		if err := judge("Topics", err); err != nil {
-			return err
+		if err := metastore.Validate(metastore.LeaseKey{Topic: topic}); err != nil {
+			return field("Topics", err)
 		}
 		fullest[topic] = 999_999
 	}
-	_, groupErr := c.store.ListPartitionLeases(ended, metastore.LeaseFilter{ConsumerGroup: &c.cfg.ConsumerGroup})
 	return cmp.Or(
-		judge("ConsumerGroup", groupErr),
-		judge("Agent.ID, with its suffix", c.store.RegisterAgent(ended, metastore.AgentInfo{ID: c.id})),
-		judge("Agent", c.store.RegisterAgent(ended, c.cfg.Agent)),
-		judge("Topics, which travel in Agent.Metadata", c.store.RegisterAgent(ended, c.announce(fullest, math.MaxInt64, true))),
+		field("ConsumerGroup", metastore.Validate(c.key(c.cfg.Topics[0], 0))),
+		field("Agent.ID, with its suffix", metastore.Validate(metastore.AgentInfo{ID: c.id})),
+		field("Agent", metastore.Validate(c.cfg.Agent)),
+		field("Topics, which travel in Agent.Metadata", metastore.Validate(c.announce(fullest, math.MaxInt64, true))),
 	)
 }
 

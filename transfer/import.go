@@ -3,7 +3,6 @@ package transfer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -25,10 +24,16 @@ func Import(ctx context.Context, to *metastore.Store, file io.ReadSeeker, opts O
 	pass := func(phase string) records { return opts.follow(phase, summary.total(), readFile(file, nil)) }
 	topics, err := survey(ctx, to, pass("comparing"))
 	if err == nil {
+		err = recallEpochs(ctx, to, topics)
+	}
+	if err == nil {
 		err = makeRoom(ctx, to, topics, opts)
 	}
 	if err == nil {
 		err = write(ctx, to, pass("writing"), topics)
+	}
+	if err == nil {
+		err = dropEpochNotes(ctx, to, topics)
 	}
 	if err == nil {
 		topics, err = survey(ctx, to, pass("verifying"))
@@ -46,17 +51,7 @@ func Import(ctx context.Context, to *metastore.Store, file io.ReadSeeker, opts O
 
 // Check reads a whole export and counts its records, or says at which line it is damaged.
 func Check(ctx context.Context, file io.ReadSeeker, opts Options) (summary Summary, err error) {
-	// A Store checks the limits before its context, so with an ended one it needs no backend.
-	ended, cancel := context.WithCancel(ctx)
-	cancel()
-	limits := metastore.New(nil)
-	withinLimits := func(r record) error {
-		if err := r.put(ended, limits); errors.Is(err, metastore.ErrInvalid) {
-			return err
-		}
-		return nil
-	}
-	for r, err := range opts.follow("checking", 0, readFile(file, withinLimits)) {
+	for r, err := range opts.follow("checking", 0, readFile(file, record.validate)) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return Summary{}, err
 		}
@@ -79,10 +74,9 @@ func makeRoom(ctx context.Context, to *metastore.Store, topics map[string]*stand
 	}
 	for name, s := range topics {
 		if s.differs != "" {
-			if err := to.DeleteTopic(ctx, name); err != nil {
+			if err := deleteKeepingEpoch(ctx, to, name, s); err != nil {
 				return err
 			}
-			s.present = 0
 		}
 	}
 	return nil
@@ -99,7 +93,7 @@ func requireOnly(ctx context.Context, to *metastore.Store, topics map[string]*st
 		}
 	}
 	agents, err := to.ListAgents(ctx, metastore.AgentFilter{})
-	if len(agents) > 0 {
+	if agents = slices.DeleteFunc(agents, isEpochNote); len(agents) > 0 {
 		return fmt.Errorf("%w: live agent %q, which could start on a half-copied topic", ErrOtherData, agents[0].ID)
 	}
 	return err

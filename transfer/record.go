@@ -108,24 +108,49 @@ func (r record) describe() string {
 	return "its settings, creation time or epochs"
 }
 
+func (r record) topic() metastore.Topic {
+	return metastore.Topic{
+		Name: r.Topic, PartitionCount: r.Partitions, Retention: r.Retention, Config: r.Config, CreatedAt: r.CreatedAt, BaseEpoch: r.Epoch,
+	}
+}
+
+func (r record) segment() metastore.SegmentInfo {
+	return metastore.SegmentInfo{
+		ID: r.ID, Topic: r.Topic, Partition: r.Partition, BaseOffset: r.BaseOffset, EndOffset: r.EndOffset,
+		RecordCount: r.RecordCount, SizeBytes: r.SizeBytes, Bucket: r.Bucket, Key: r.Key, CreatedAt: r.CreatedAt,
+	}
+}
+
+func (r record) offset() metastore.ConsumerOffset {
+	return metastore.ConsumerOffset{ConsumerGroup: r.Group, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Metadata: r.Metadata}
+}
+
+// validate checks a data record against a store's limits.
+func (r record) validate() (err error) {
+	switch r.Type {
+	case topicRecord:
+		err = metastore.Validate(r.topic())
+	case watermarkRecord:
+		err = metastore.Validate(metastore.Partition{Topic: r.Topic, ID: r.Partition, HighWatermark: r.Offset})
+	case segmentRecord:
+		err = metastore.Validate(r.segment())
+	case offsetRecord:
+		err = metastore.Validate(r.offset())
+	}
+	return err
+}
+
 // put stores a data record.
 func (r record) put(ctx context.Context, to *metastore.Store) (err error) {
 	switch r.Type {
 	case topicRecord:
-		_, err = to.CreateTopic(ctx, metastore.Topic{
-			Name: r.Topic, PartitionCount: r.Partitions, Retention: r.Retention, Config: r.Config, CreatedAt: r.CreatedAt, BaseEpoch: r.Epoch,
-		})
+		_, err = to.CreateTopic(ctx, r.topic())
 	case watermarkRecord:
 		err = to.UpdateHighWatermark(ctx, r.Topic, r.Partition, r.Offset, metastore.Unfenced)
 	case segmentRecord:
-		err = to.AddSegment(ctx, metastore.SegmentInfo{
-			ID: r.ID, Topic: r.Topic, Partition: r.Partition, BaseOffset: r.BaseOffset, EndOffset: r.EndOffset,
-			RecordCount: r.RecordCount, SizeBytes: r.SizeBytes, Bucket: r.Bucket, Key: r.Key, CreatedAt: r.CreatedAt,
-		}, metastore.Unfenced)
+		err = to.AddSegment(ctx, r.segment(), metastore.Unfenced)
 	case offsetRecord:
-		err = to.CommitOffset(ctx, metastore.ConsumerOffset{
-			ConsumerGroup: r.Group, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Metadata: r.Metadata,
-		}, metastore.Unfenced)
+		err = to.CommitOffset(ctx, r.offset(), metastore.Unfenced)
 	}
 	return err
 }

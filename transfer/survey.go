@@ -15,6 +15,7 @@ type standing struct {
 	lacks   string // the first that is not
 	differs string // the first thing there that the file does not have
 	epoch   int64  // the highest there
+	noted   bool   // the destination has an epoch note for it
 }
 
 // survey walks the file and the destination side by side, a topic at a time.

@@ -1,0 +1,79 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+
+	"github.com/metastore/metastore"
+)
+
+// Replacing a topic is a delete and a create, and the delete takes the only record of its epochs.
+// So an import first leaves the highest in an epoch note, where a run after an interruption finds
+// it. A note is an agent record: every backend writes one atomically, and no export carries it.
+const (
+	noteGroup    = "metastore-import"
+	noteTopicKey = "topic"
+	noteEpochKey = "highest_epoch"
+)
+
+// noteID hashes the topic's name, which may be too long to stand in an agent's ID with a prefix.
+func noteID(topic string) string {
+	sum := sha256.Sum256([]byte(topic))
+	return fmt.Sprintf("%s-%x", noteGroup, sum[:12])
+}
+
+func isEpochNote(agent metastore.AgentInfo) bool {
+	return agent.ID == noteID(agent.Metadata[noteTopicKey])
+}
+
+// recallEpochs raises the topics' epochs to those that interrupted imports noted.
+func recallEpochs(ctx context.Context, to *metastore.Store, topics map[string]*standing) error {
+	agents, err := to.ListAgents(ctx, metastore.AgentFilter{AgentGroup: noteGroup, IncludeStale: true})
+	for _, note := range agents {
+		s := topics[note.Metadata[noteTopicKey]]
+		if s == nil || !isEpochNote(note) {
+			continue
+		}
+		epoch, err := strconv.ParseInt(note.Metadata[noteEpochKey], 10, 64)
+		if err != nil {
+			return fmt.Errorf("%w: agent %q should hold an interrupted import's %s, but that is not a number", metastore.ErrIncompatible, note.ID, noteEpochKey)
+		}
+		if s.present > 0 && s.epoch < epoch { // made since by something that did not read the note
+			s.differs = cmp.Or(s.differs, "its epochs, which are below those of a topic that an interrupted import deleted")
+		}
+		s.epoch, s.noted = max(s.epoch, epoch), true
+	}
+	return err
+}
+
+// deleteKeepingEpoch notes a topic's highest epoch, and then deletes the topic.
+func deleteKeepingEpoch(ctx context.Context, to *metastore.Store, name string, s *standing) error {
+	// Leases may have been granted during the survey.
+	epoch, err := highestEpoch(ctx, to, metastore.Topic{Name: name, BaseEpoch: s.epoch})
+	if err != nil {
+		return err
+	}
+	s.epoch, s.noted, s.present = epoch, true, 0
+	note := metastore.AgentInfo{
+		ID: noteID(name), AgentGroup: noteGroup, Metadata: map[string]string{noteTopicKey: name, noteEpochKey: strconv.FormatInt(epoch, 10)},
+	}
+	if err := to.RegisterAgent(ctx, note); err != nil {
+		return err
+	}
+	return to.DeleteTopic(ctx, name)
+}
+
+// dropEpochNotes removes the notes of topics that have been made again.
+func dropEpochNotes(ctx context.Context, to *metastore.Store, topics map[string]*standing) error {
+	for name, s := range topics {
+		if s.noted {
+			if err := to.DeregisterAgent(ctx, noteID(name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
