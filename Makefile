@@ -11,10 +11,14 @@ MATRIX := go run ./internal/testing/matrix
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
-.PHONY: test test-compose chaos bench dist lint
+.PHONY: test test-quick test-compose chaos bench dist lint
 
 test:
 	$(MATRIX) -race -count=1 -timeout=30m -p=3 -parallel=6
+
+# For use between commits: no race detector, and unless BACKENDS says otherwise, one server.
+test-quick:
+	BACKENDS='$(or $(BACKENDS),memory sqlite postgres)' $(MATRIX) -short -timeout=10m -parallel=16
 
 test-compose:
 	scripts/test-compose.sh

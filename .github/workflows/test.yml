@@ -9,6 +9,22 @@ permissions:
   contents: read
 
 jobs:
+  # Lint and "make test", on servers that the tests start. Only here do the tests run that kill,
+  # fail over or reconfigure a server.
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the tests build the last release from history
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - uses: mamba-org/setup-micromamba@v2
+      - run: .ci/run
+
+  # The current servers, in containers.
   backend:
     name: ${{ matrix.backend }}
     runs-on: ubuntu-24.04
@@ -19,6 +35,8 @@ jobs:
         backend: [memory, sqlite, postgres, pgbouncer, cockroach, dynamodb, consul]
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
