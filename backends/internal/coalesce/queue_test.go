@@ -3,12 +3,16 @@ package coalesce
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/metastore/metastore"
+	marks "github.com/metastore/metastore/internal/lane"
 )
 
 // gated is a queue whose batches each wait to be let through. An odd item is refused.
@@ -20,9 +24,9 @@ type gated struct {
 
 var errOdd = errors.New("odd")
 
-func newGated(size int, patience time.Duration) gated {
+func newGated(size int, stallTimeout time.Duration) gated {
 	g := gated{batches: make(chan []int, capacity), gate: make(chan struct{})}
-	g.Queue = New(size, patience, func(_ context.Context, batch []*Write[int]) {
+	g.Queue = New(size, stallTimeout, func(_ context.Context, batch []*Write[int]) {
 		var items []int
 		for _, w := range batch {
 			if items = append(items, w.Item); w.Item%2 == 1 {
@@ -80,7 +84,7 @@ func TestTheQueueIsBounded(t *testing.T) {
 			callers.Go(func() { assert.NoError(t, g.Do(t.Context(), 0)) })
 		}
 		synctest.Wait()
-		assert.Len(t, g.waiting, capacity)
+		assert.Len(t, g.data.waiting, capacity)
 		close(g.gate)
 		callers.Wait()
 	})
@@ -99,4 +103,74 @@ func TestNoCallerIsLostAndNoBatchesOverlap(t *testing.T) {
 	}
 	callers.Wait()
 	assert.Equal(t, 16_000, total)
+}
+
+func TestCoordinationPassesAFullQueueAndLeavesDataItsShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const data, coordination = 0, 2
+		g := newGated(4, 0)
+		var callers sync.WaitGroup
+		for range capacity + 50 {
+			callers.Go(func() { assert.NoError(t, g.Do(t.Context(), data)) })
+		}
+		synctest.Wait()
+		for range 3 {
+			callers.Go(func() { assert.NoError(t, g.Do(marks.Coordination(t.Context()), coordination)) })
+		}
+		synctest.Wait()
+		close(g.gate)
+		callers.Wait()
+		assert.Equal(t, [][]int{{data}, {data, data, coordination, coordination}, {data, data, data, coordination}},
+			[][]int{<-g.batches, <-g.batches, <-g.batches})
+	})
+}
+
+func TestPostponedWritesKeepTheirOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ran []int
+		g := gated{gate: make(chan struct{})}
+		g.Queue = New(3, 0, func(_ context.Context, batch []*Write[int]) {
+			<-g.gate
+			ran = append(ran, batch[0].Item)
+			for _, w := range batch[1:] {
+				w.Postpone()
+			}
+		})
+		for item := range 6 {
+			g.start(t.Context(), item)
+		}
+		close(g.gate)
+		synctest.Wait()
+		assert.Equal(t, []int{0, 1, 2, 3, 4, 5}, ran)
+	})
+}
+
+func TestAPanicWedgesNothingAndAcknowledgesNothing(t *testing.T) {
+	const good, panics, exits = 0, 1, 2
+	for _, stallTimeout := range []time.Duration{0, time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			g, began := gated{gate: make(chan struct{})}, time.Now()
+			g.Queue = New(3, stallTimeout, func(_ context.Context, batch []*Write[int]) {
+				switch batch[0].Item {
+				case panics:
+					panic("the clock broke")
+				case exits:
+					runtime.Goexit()
+				}
+				<-g.gate
+			})
+			assert.PanicsWithValue(t, "the clock broke", func() { _ = g.Do(t.Context(), panics) })
+			for _, bad := range []int{panics, exits} {
+				lone, first, second := g.start(t.Context(), good), g.start(t.Context(), bad), g.start(t.Context(), good)
+				g.gate <- struct{}{}
+				assert.NoError(t, <-lone)
+				assert.ErrorIs(t, <-first, metastore.ErrUnavailable)
+				assert.ErrorIs(t, <-second, metastore.ErrUnavailable)
+				synctest.Wait()
+			}
+			close(g.gate)
+			assert.NoError(t, g.Do(t.Context(), good))
+			assert.Zero(t, time.Since(began), "no timer was waited for")
+		})
+	}
 }
