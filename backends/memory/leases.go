@@ -12,7 +12,7 @@ import (
 func (b *backend) AcquirePartitionLease(_ context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.owner(key.Topic, key.Partition)
+	t, err := b.topicOf(key.Topic, key.Partition)
 	if err != nil {
 		return metastore.PartitionLease{}, err
 	}
@@ -43,7 +43,7 @@ func (b *backend) GetPartitionLease(_ context.Context, key metastore.LeaseKey) (
 func (b *backend) ReleasePartitionLease(_ context.Context, lease metastore.PartitionLease) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.writable(lease.Topic, lease.Partition, lease.Fence())
+	t, err := b.fencedTopic(lease.Topic, lease.Partition, lease.Fence())
 	if err != nil {
 		return err
 	}
@@ -67,6 +67,7 @@ func (b *backend) ListPartitionLeases(_ context.Context, filter metastore.LeaseF
 	return leases, nil
 }
 
+// holder returns the incarnation that is registered under the ID of a term's agent, or 0.
 func (d *data) holder(term driver.Term) driver.Incarnation {
 	return d.agents[term.LeaderAgentID].incarnation
 }

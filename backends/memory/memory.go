@@ -5,7 +5,9 @@
 // shared within the process and outlives Close.
 //
 // A topic owns its partitions, segments, offsets and leases, so deleting it is one map deletion.
-// A lease's last term is kept after it ends, which is why no epoch is granted twice.
+// Every method unlocks in a defer, and reads the clock under the lock and before it changes anything,
+// so a clock that panics leaves the store as it was. A lease's last term is kept after it ends, which is
+// why no epoch is granted twice.
 package memory
 
 import (
@@ -81,8 +83,8 @@ func open(_ context.Context, source string, opts metastore.Options) (metastore.M
 	return &backend{d, driver.Clock(opts.Now)}, nil
 }
 
-// owner returns the topic of a partition that exists.
-func (d *data) owner(name string, partition int32) (*topic, error) {
+// topicOf returns the topic of a partition that exists.
+func (d *data) topicOf(name string, partition int32) (*topic, error) {
 	t := d.topics[name]
 	if t == nil || partition >= t.PartitionCount {
 		return nil, driver.ErrNoPartition
@@ -90,9 +92,9 @@ func (d *data) owner(name string, partition int32) (*topic, error) {
 	return t, nil
 }
 
-// writable is owner for a write under a fence.
-func (d *data) writable(name string, partition int32, fence metastore.Fence) (*topic, error) {
-	t, err := d.owner(name, partition)
+// fencedTopic is topicOf for a write, which it refuses unless the fence is good.
+func (d *data) fencedTopic(name string, partition int32, fence metastore.Fence) (*topic, error) {
+	t, err := d.topicOf(name, partition)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 func (b *backend) CommitOffset(_ context.Context, offset metastore.ConsumerOffset, fence metastore.Fence) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.writable(offset.Topic, offset.Partition, fence)
+	t, err := b.fencedTopic(offset.Topic, offset.Partition, fence)
 	if err != nil {
 		return err
 	}

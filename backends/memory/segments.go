@@ -12,7 +12,7 @@ import (
 func (b *backend) AddSegment(_ context.Context, segment metastore.SegmentInfo, fence metastore.Fence) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.writable(segment.Topic, segment.Partition, fence)
+	t, err := b.fencedTopic(segment.Topic, segment.Partition, fence)
 	if err != nil {
 		return err
 	}
@@ -29,7 +29,7 @@ func (b *backend) AddSegment(_ context.Context, segment metastore.SegmentInfo, f
 func (b *backend) ListSegments(_ context.Context, name string, partition int32, from int64, limit int) ([]metastore.SegmentInfo, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.owner(name, partition)
+	t, err := b.topicOf(name, partition)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (b *backend) ListSegments(_ context.Context, name string, partition int32, 
 func (b *backend) DeleteSegmentsBefore(_ context.Context, name string, partition int32, offset int64, fence metastore.Fence) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.writable(name, partition, fence)
+	t, err := b.fencedTopic(name, partition, fence)
 	if err != nil {
 		return 0, err
 	}

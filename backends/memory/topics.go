@@ -73,7 +73,7 @@ func (b *backend) DeleteTopic(_ context.Context, name string) error {
 func (b *backend) GetPartition(_ context.Context, name string, partition int32) (metastore.Partition, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.owner(name, partition)
+	t, err := b.topicOf(name, partition)
 	if err != nil {
 		return metastore.Partition{}, err
 	}
@@ -97,7 +97,7 @@ func (b *backend) ListPartitions(_ context.Context, name string) ([]metastore.Pa
 func (b *backend) UpdateHighWatermark(_ context.Context, name string, partition int32, offset int64, fence metastore.Fence) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t, err := b.writable(name, partition, fence)
+	t, err := b.fencedTopic(name, partition, fence)
 	if err != nil {
 		return err
 	}

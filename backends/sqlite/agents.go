@@ -10,6 +10,7 @@ import (
 
 const deleteAgent = `DELETE FROM agents WHERE agent_id = $1`
 
+// RegisterAgent restates driver.Heartbeat in its upsert, which also keeps the stored incarnation.
 func (b *backend) RegisterAgent(ctx context.Context, a metastore.AgentInfo) error {
 	return b.write(ctx, func(tx *txn) error {
 		rival, err := tx.StaleRival(tx.ctx, a)

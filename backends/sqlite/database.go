@@ -1,14 +1,11 @@
 package sqlite
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"strings"
 	"sync"
-
-	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
 // database is a pool with its prepared statements, which are a fixed set.
@@ -45,23 +42,4 @@ func (d *database) closeStatements() (err error) {
 		err = errors.Join(err, stmt.(*sql.Stmt).Close())
 	}
 	return err
-}
-
-// read is the sqlstore.Query of calls that only read.
-func (b *backend) read(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-	return b.busy.Do(ctx, func() error {
-		stmt, err := b.readers.prepare(ctx, statement)
-		if err == nil {
-			err = queryRows(ctx, stmt, args, read)
-		}
-		return translate(err)
-	})
-}
-
-func queryRows(ctx context.Context, stmt *sql.Stmt, args []any, read func(sqlstore.Rows) error) error {
-	rows, err := stmt.QueryContext(ctx, args...)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(read(rows), rows.Err(), rows.Close())
 }

@@ -12,16 +12,20 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
+// resultCode returns SQLite's primary result code in an error, or SQLITE_OK if it has none.
+func resultCode(err error) int {
+	if failure, ok := errors.AsType[*modernc.Error](err); ok {
+		return failure.Code() & 0xff
+	}
+	return sqlite3.SQLITE_OK
+}
+
 // translate turns a driver's error into the contract's. The contract's own pass through.
 func translate(err error) error {
 	if err == nil || verdict.IsContractError(err) {
 		return err
 	}
-	failure, ok := errors.AsType[*modernc.Error](err)
-	if !ok {
-		return driver.Unavailable(err)
-	}
-	switch failure.Code() & 0xff {
+	switch resultCode(err) {
 	case sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL:
 		return driver.Again(err)
 	case sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT:
@@ -30,4 +34,20 @@ func translate(err error) error {
 		return driver.Denied(err)
 	}
 	return driver.Unavailable(err)
+}
+
+// translate also looks at the files for a cause that SQLite's error leaves out.
+func (b *backend) translate(err error) error {
+	code := resultCode(err)
+	if code == sqlite3.SQLITE_OK || code == sqlite3.SQLITE_BUSY || verdict.IsContractError(err) {
+		return translate(err)
+	}
+	_, cause := b.files.check()
+	if cause == nil && (code == sqlite3.SQLITE_CANTOPEN || code == sqlite3.SQLITE_READONLY || b.files.snapshot && code == sqlite3.SQLITE_IOERR) {
+		cause = b.files.missingRight()
+	}
+	if cause != nil {
+		return fmt.Errorf("%w: %w", cause, err)
+	}
+	return translate(err)
 }

@@ -1,8 +1,10 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,26 +16,59 @@ import (
 )
 
 func (b *backend) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
-	return writeFor(ctx, b, func(tx *txn) (none metastore.PartitionLease, err error) {
+	var decided time.Time
+	lease, err := writeFor(ctx, b, func(tx *txn) (none metastore.PartitionLease, err error) {
+		decided = time.Now()
 		caller, err := tx.Incarnation(tx.ctx, agentID)
 		if err != nil {
 			return none, err
 		}
 		return tx.acquire(key, agentID, caller, ttl)
 	})
+	if err == nil && b.expiredSince(decided)(lease) {
+		return metastore.PartitionLease{}, errExpiredInCommit
+	}
+	return lease, err
 }
 
 func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
-	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
-		for part := range slices.Chunk(sorted, step) {
-			leases, err := writeFor(ctx, b, func(tx *txn) ([]metastore.PartitionLease, error) { return tx.acquireAll(part, agentID, ttl) })
+	var decided time.Time // of the first step
+	leases, err := batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
+		for part := range slices.Chunk(sorted, stepRows) {
+			var began time.Time
+			leases, err := writeFor(ctx, b, func(tx *txn) ([]metastore.PartitionLease, error) {
+				began = time.Now()
+				return tx.acquireAll(part, agentID, ttl)
+			})
 			if err != nil {
 				return err
 			}
+			decided = cmp.Or(decided, began)
 			got = got[copy(got, leases):]
 		}
 		return nil
 	})
+	live := slices.DeleteFunc(leases, b.expiredSince(decided))
+	if len(live) < len(leases) {
+		err = cmp.Or(err, errExpiredInCommit)
+	}
+	return live, err
+}
+
+// slowCommit is the least delay after which a lease is checked again. Below it, only a TTL that is
+// too short to act on can have run out, and the contract allows those.
+const slowCommit = 500 * time.Millisecond
+
+var errExpiredInCommit = driver.Unavailable(errors.New("the lease expired before its commit was done"))
+
+// expiredSince returns a test of whether a lease ran out after it was decided. The clock is read
+// under the write lock, but the rest of the batch, the sync and the checkpoint come after that.
+func (b *backend) expiredSince(decided time.Time) func(metastore.PartitionLease) bool {
+	if decided.IsZero() || time.Since(decided) < slowCommit {
+		return func(metastore.PartitionLease) bool { return false }
+	}
+	now := b.Now()
+	return func(lease metastore.PartitionLease) bool { return !now.Before(lease.ExpiresAt) }
 }
 
 // acquireAll returns a lease, or the zero one, for each of the sorted keys.
@@ -62,6 +97,7 @@ func (tx *txn) acquireAll(keys []metastore.LeaseKey, agentID string, ttl time.Du
 }
 
 // renewAll renews, in one statement, the caller's live leases among keys of one topic and group.
+// The statement restates driver.Term.Live and the renewal in driver.Acquire.
 func (tx *txn) renewAll(keys []metastore.LeaseKey, leases []metastore.PartitionLease, agentID string, caller driver.Incarnation, ttl time.Duration) error {
 	lease := metastore.PartitionLease{LeaseKey: keys[0], LeaderAgentID: agentID}
 	topicID, err := sqlstore.One(tx.ctx, tx.Query, sqlstore.Value[*string], nil, `SELECT topic_id FROM topics WHERE name = $1 AND NOT deleting`, lease.Topic)
@@ -118,6 +154,7 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
 
 const leaseRow = `topic = $1 AND consumer_group = $2 AND partition_id = $3`
 
+// ReleasePartitionLease stores what driver.Term.Ended describes: the epoch stays, and the holder goes.
 func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
 	return b.write(ctx, func(tx *txn) error {
 		_, err := tx.fenced(lease.LeaseKey, lease.Fence(),

@@ -22,19 +22,15 @@ func (b *backend) migrate(ctx context.Context, allowed bool) error {
 	if err != nil {
 		return err
 	}
-	if b.owned {
-		err := b.busy.Do(ctx, func() error {
-			_, err := b.writer.ExecContext(ctx, `PRAGMA journal_mode = WAL`)
-			return translate(err)
-		})
-		if err != nil {
+	if allowed {
+		if err := b.enableWAL(ctx); err != nil {
 			return err
 		}
 	}
 	if len(pending) == 0 {
 		return nil
 	}
-	return b.busy.Do(ctx, func() error { return translate(b.applyMigrations(ctx)) })
+	return b.busy.Do(ctx, func() error { return b.translate(b.applyMigrations(ctx)) })
 }
 
 // applyMigrations cannot use write, which locks through a table that may not exist yet.

@@ -4,18 +4,13 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net/url"
-	"os"
-	"path/filepath"
-	"regexp"
 	"runtime"
-	"strings"
 	"time"
 
-	_ "modernc.org/sqlite"
+	modernc "modernc.org/sqlite"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/coalesce"
@@ -26,9 +21,10 @@ import (
 func init() { metastore.Register("sqlite", open) }
 
 const (
-	inMemory           = ":memory:"
 	defaultBusyTimeout = 30 * time.Second
-	smallestDatabase   = 512 // bytes: one page of the least size
+	// lockPollInterval is the longest pause between tries for the write lock. SQLite has no queue
+	// for that lock, so a process that polled slowly would starve.
+	lockPollInterval = 4 * time.Millisecond
 )
 
 // Config is what a DSN's parameters say, for New.
@@ -42,12 +38,20 @@ type Config struct {
 // New opens a store in a database that the service already has open, beside its own tables. The
 // journal mode and the synchronous setting stay as the service set them, and closing the store
 // leaves db open. A db on ":memory:" must be limited to one connection.
+//
+// Limit db's connections, if at all, before calling New: the store's reads leave one for its writes.
 func New(ctx context.Context, db *sql.DB, cfg Config, opts ...metastore.Option) (*metastore.Store, error) {
 	if db == nil || cfg.BusyTimeout < 0 {
 		return nil, fmt.Errorf("sqlite.New: %w: db must not be nil, nor BusyTimeout negative", metastore.ErrInvalid)
 	}
-	b := newBackend(db, db, cfg, driver.ResolveOptions(opts))
-	if err := b.migrate(ctx, !cfg.NoMigrate); err != nil {
+	b := newBackend(db, db, &files{}, cfg, driver.ResolveOptions(opts))
+	path, err := sqlstore.One(ctx, b.read, sqlstore.Value[string], nil, `SELECT file FROM pragma_database_list WHERE name = 'main'`)
+	if err == nil {
+		b.files.path = path
+		b.files.watchDatabase()
+		err = b.migrate(ctx, !cfg.NoMigrate)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("sqlite.New: %w", errors.Join(err, b.Close()))
 	}
 	return metastore.New(b, opts...), nil
@@ -56,18 +60,27 @@ func New(ctx context.Context, db *sql.DB, cfg Config, opts ...metastore.Option) 
 type backend struct {
 	sqlstore.Reader
 	readers, writer *database
-	busy            driver.RetryPolicy
-	writes          *coalesce.Queue[change]
+	// anchor is a connection that is never interrupted, and so never replaced. While it is open,
+	// SQLite removes none of the files. It is nil unless the backend opened a live file itself.
+	anchor *sql.DB
 	// owned is true if the backend opened the databases itself.
 	owned bool
+	files *files
+	wal   wal
+	busy  driver.RetryPolicy
+
+	reads  *readGate
+	writes *coalesce.Queue[change]
+	streak writeStreak
 }
 
-func newBackend(readers, writer *sql.DB, cfg Config, opts metastore.Options) *backend {
+func newBackend(readers, writer *sql.DB, f *files, cfg Config, opts metastore.Options) *backend {
 	b := &backend{
 		readers: &database{DB: readers},
 		writer:  &database{DB: writer},
-		// Short pauses: SQLite has no queue for its lock, so a slow poller would starve.
-		busy: driver.RetryPolicy{First: 200 * time.Microsecond, Max: 4 * time.Millisecond, Budget: cmp.Or(cfg.BusyTimeout, defaultBusyTimeout)},
+		files:   f,
+		busy:    driver.RetryPolicy{First: 200 * time.Microsecond, Max: lockPollInterval, Budget: cmp.Or(cfg.BusyTimeout, defaultBusyTimeout)},
+		reads:   newReadGate(readers.Stats().MaxOpenConnections),
 	}
 	b.writes = coalesce.New(batchSize, 0, b.commit)
 	b.Reader = sqlstore.Reader{Query: b.read, Now: driver.Clock(opts.Now)}
@@ -75,35 +88,15 @@ func newBackend(readers, writer *sql.DB, cfg Config, opts metastore.Options) *ba
 }
 
 func (b *backend) Close() error {
+	b.wal.stopShrinking()
 	err := errors.Join(b.readers.closeStatements(), b.writer.closeStatements())
 	if b.owned {
 		err = errors.Join(err, b.readers.Close(), b.writer.Close())
 	}
+	if b.anchor != nil {
+		err = errors.Join(err, b.anchor.Close())
+	}
 	return err
-}
-
-type settings struct {
-	Config
-	path, synchronous string
-}
-
-var windowsDrive = regexp.MustCompile(`^/[A-Za-z]:[/\\]`)
-
-func parse(source string) (settings, error) {
-	path, params, err := driver.SplitDSN(source)
-	if err != nil {
-		return settings{}, err
-	}
-	if path == "" {
-		return settings{}, driver.InvalidDSN("has no path; write sqlite:meta.db or sqlite::memory:")
-	}
-	if path == "/"+inMemory || runtime.GOOS == "windows" && windowsDrive.MatchString(path) {
-		path = path[1:]
-	}
-	s := settings{path: path, synchronous: params.OneOf("synchronous", "full", "extra", "normal")}
-	s.NoMigrate = !params.Bool("migrate", true)
-	s.BusyTimeout = params.Duration("busy_timeout", defaultBusyTimeout)
-	return s, params.Finish()
 }
 
 func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
@@ -111,77 +104,81 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 	if err != nil {
 		return nil, err
 	}
-	uri, err := s.uri()
-	if err != nil {
-		return nil, err
-	}
-	writer, err := openPool(uri, 1)
-	if err != nil {
-		return nil, err
-	}
-	readers := writer // each connection to :memory: would be a database of its own
+	f := &files{}
 	if s.path != inMemory {
-		if readers, err = openPool(uri, max(4, runtime.GOMAXPROCS(0))); err != nil {
-			return nil, errors.Join(err, writer.Close())
+		if f.path, err = s.locate(); err != nil {
+			return nil, err
 		}
 	}
-	b := newBackend(readers, writer, s.Config, opts)
+	b := s.connect(ctx, f, opts)
 	b.owned = true
-	if err := b.migrate(ctx, !s.NoMigrate); err != nil {
+	if err := b.start(ctx, !s.NoMigrate); err != nil {
 		return nil, fmt.Errorf("file %q: %w", s.path, errors.Join(err, b.Close()))
 	}
 	return b, nil
 }
 
-func openPool(uri string, size int) (*sql.DB, error) {
-	db, err := sql.Open("sqlite", uri)
-	if err != nil {
-		return nil, translate(err)
+// connect makes a backend with the pools that suit the file. They connect when first used.
+func (s settings) connect(ctx context.Context, f *files, opts metastore.Options) *backend {
+	if s.path == inMemory {
+		db := f.pool(inMemory, 1) // each connection to :memory: would be a database of its own
+		return newBackend(db, db, f, s.Config, opts)
 	}
+	readers := max(4, runtime.GOMAXPROCS(0)) + 1 // see newReadGate
+	if uri := f.openAsSnapshot(ctx); uri != "" {
+		return newBackend(f.pool(uri, readers), f.pool(uri, 1), f, s.Config, opts)
+	}
+	// fullfsync matters on macOS alone, where a plain fsync leaves data in the drive's cache.
+	const fullSync = "&_pragma=fullfsync(1)"
+	uri := fileURI(f.path, "mode=rw&_pragma=synchronous("+s.synchronous+")"+fullSync)
+	b := newBackend(f.pool(uri, readers), f.pool(uri, 1), f, s.Config, opts)
+	// Only the anchor may create the file, so that one that is deleted later is not made anew.
+	mode := "mode=rwc"
+	if s.NoMigrate {
+		mode = "mode=rw"
+	}
+	b.anchor = f.pool(fileURI(f.path, mode+fullSync), 1)
+	return b
+}
+
+// start opens the file, checks or migrates its tables, and begins to watch it.
+func (b *backend) start(ctx context.Context, mayMigrate bool) error {
+	if b.anchor == nil {
+		return b.migrate(ctx, mayMigrate)
+	}
+	if err := b.busy.Do(ctx, func() error { return b.translate(b.anchor.Ping()) }); err != nil {
+		return err
+	}
+	b.files.watchDatabase()
+	if err := b.busy.Do(ctx, func() error { return b.translate(b.detectWAL()) }); err != nil {
+		return err
+	}
+	return b.migrate(ctx, mayMigrate)
+}
+
+// pool returns up to size connections to a URI.
+func (f *files) pool(uri string, size int) *sql.DB {
+	db := sql.OpenDB(connector{uri: uri, files: f})
 	db.SetMaxOpenConns(size)
 	db.SetMaxIdleConns(size)
-	return db, nil
+	return db
 }
 
-// uri checks the path and spells it for the driver.
-func (s settings) uri() (string, error) {
-	if s.path == inMemory {
-		return inMemory, nil
+// connector makes no connection once the files have been replaced: it would lead to another store.
+type connector struct {
+	uri   string
+	files *files
+}
+
+func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
+	if _, err := c.files.check(); err != nil {
+		return nil, err
 	}
-	path, err := filepath.Abs(s.path)
+	inner, err := modernc.NewConnector(c.uri)
 	if err != nil {
-		return "", fmt.Errorf("%w: DSN path %q: %w", metastore.ErrInvalid, s.path, err)
+		return nil, err
 	}
-	if err := s.checkFile(path); err != nil {
-		return "", err
-	}
-	mode := "rwc"
-	if s.NoMigrate {
-		mode = "rw"
-	}
-	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
-	// fullfsync matters on macOS alone, where a plain fsync leaves data in the drive's cache.
-	return file.String() + "?mode=" + mode + "&_pragma=synchronous(" + s.synchronous + ")&_pragma=fullfsync(1)", nil
+	return inner.Connect(ctx)
 }
 
-// checkFile names the causes that SQLite lumps together as "unable to open". It never opens the
-// file: closing it would drop the locks that this process's other handles hold.
-func (s settings) checkFile(path string) error {
-	if folder, err := os.Stat(filepath.Dir(path)); errors.Is(err, fs.ErrNotExist) || err == nil && !folder.IsDir() {
-		return driver.InvalidDSN(fmt.Sprintf("path is in the folder %q, which does not exist", filepath.Dir(path)))
-	}
-	file, err := os.Stat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && s.NoMigrate:
-		return fmt.Errorf("file %q does not exist: %w", path, driver.ErrNeedsSetup)
-	case errors.Is(err, fs.ErrNotExist) && !os.IsPathSeparator(s.path[len(s.path)-1]):
-		return nil
-	case errors.Is(err, fs.ErrNotExist) || err == nil && file.IsDir():
-		return driver.InvalidDSN(fmt.Sprintf("path %q is a folder; name a file in it", path))
-	case err != nil:
-		return fmt.Errorf("%w: DSN path %q: %w", metastore.ErrInvalid, path, err)
-	case file.Size() > 0 && file.Size() < smallestDatabase: // SQLite would overwrite the very shortest
-		return fmt.Errorf("%w: file %q is not a database", metastore.ErrIncompatible, path)
-	}
-	return nil
-}
+func (connector) Driver() sqldriver.Driver { return &modernc.Driver{} }

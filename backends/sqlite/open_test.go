@@ -33,12 +33,12 @@ func FuzzPath(f *testing.F) {
 			require.ErrorIs(t, err, metastore.ErrInvalid)
 			return
 		}
-		uri, err := s.uri()
-		if err != nil || s.path == inMemory {
-			require.True(t, err == nil || verdict.IsContractError(err), err)
+		path, err := s.locate()
+		if err != nil {
+			require.True(t, verdict.IsContractError(err), err)
 			return
 		}
-		parsed, err := url.Parse(uri)
+		parsed, err := url.Parse(fileURI(path, "mode=rw"))
 		require.NoError(t, err)
 		want, err := filepath.Abs(s.path)
 		require.NoError(t, err)

@@ -28,12 +28,12 @@ INSERT INTO segments (topic, partition_id, `+sqlstore.SegmentColumns+`) VALUES (
 }
 
 func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (total int, err error) {
-	for deleted := step; deleted == step; total += deleted {
+	for deleted := stepRows; deleted == stepRows; total += deleted {
 		deleted, err = writeFor(ctx, b, func(tx *txn) (int, error) {
 			return tx.fenced(metastore.LeaseKey{Topic: topic, Partition: partition}, fence, `
 DELETE FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset IN (
   SELECT end_offset FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset < $3 ORDER BY end_offset LIMIT $4)`,
-				topic, partition, offset, step)
+				topic, partition, offset, stepRows)
 		})
 		if err != nil {
 			return total, err

@@ -43,7 +43,7 @@ func value(t *testing.T, db *sql.DB, statement string) (v string) {
 }
 
 func TestExactlyTheFileNamedOpens(t *testing.T) {
-	for _, name := range []string{"meta.db", "my data.db", "100%.db", "a%20b.db", "café #1 & 2.db", "C:/data.db", "file:x.db"} {
+	for _, name := range []string{"meta.db", "my data.db", "100%.db", "a%20b.db", "café #1 & 2.db", "C:/data.db", "~x.db"} {
 		for _, prefix := range []string{"sqlite:", "SQLite://", "sqlite://{dir}/"} {
 			dir := t.TempDir()
 			t.Chdir(dir)

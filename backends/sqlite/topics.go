@@ -10,8 +10,8 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-// step is how many rows a long deletion or a batch of leases changes in one transaction.
-const step = 5000
+// stepRows is how many rows a long deletion or a batch of leases changes in one transaction.
+const stepRows = 5000
 
 func (b *backend) CreateTopic(ctx context.Context, topic metastore.Topic) (metastore.Topic, error) {
 	for {
@@ -87,7 +87,7 @@ func (b *backend) sweep(ctx context.Context, name string) (err error) {
 	return err
 }
 
-var sweeps = []string{
+var sweepStatements = []string{
 	`DELETE FROM partitions WHERE topic = $1 AND partition_id IN (
 	   SELECT partition_id FROM partitions WHERE topic = $1 LIMIT $2)`,
 	`DELETE FROM partition_leases WHERE (topic, consumer_group, partition_id) IN (
@@ -103,8 +103,8 @@ func (tx *txn) sweepStep(name string) (done bool, err error) {
 	if !deleting {
 		return true, err
 	}
-	for _, statement := range sweeps {
-		if deleted, err := tx.exec(statement, name, step); err != nil || deleted == step {
+	for _, statement := range sweepStatements {
+		if deleted, err := tx.exec(statement, name, stepRows); err != nil || deleted == stepRows {
 			return false, err
 		}
 	}
@@ -112,6 +112,7 @@ func (tx *txn) sweepStep(name string) (done bool, err error) {
 	return true, err
 }
 
+// UpdateHighWatermark keeps the rule that a watermark never falls with the max in its statement.
 func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
 	return b.write(ctx, func(tx *txn) error {
 		_, err := tx.fenced(metastore.LeaseKey{Topic: topic, Partition: partition}, fence,

@@ -13,7 +13,7 @@ import (
 // txn is a transaction on the writer. Its Reader sees its own writes.
 type txn struct {
 	sqlstore.Reader
-	// ctx never ends: an interrupted statement would roll back the whole transaction. Each is short.
+	// ctx never ends, because interrupting a statement would roll back every caller's write.
 	ctx        context.Context
 	db         *database
 	conn       *sql.Conn
@@ -34,7 +34,7 @@ func (b *backend) begin(ctx context.Context) (*txn, error) {
 	return tx, nil
 }
 
-// end rolls back unless committed, and prepares for next time the statements that were new.
+// end rolls the transaction back unless it has committed, and prepares its new statements for reuse.
 func (tx *txn) end() {
 	// The outcome is settled by now, and a connection that fails here leaves the pool.
 	_ = tx.sql.Rollback()

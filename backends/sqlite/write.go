@@ -2,20 +2,39 @@ package sqlite
 
 import (
 	"context"
+	"errors"
+	"time"
+
+	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/metastore/metastore/backends/internal/coalesce"
 	"github.com/metastore/metastore/backends/internal/verdict"
+	"github.com/metastore/metastore/driver"
 )
 
 // change is a write. It must refuse before it writes anything, and may be run again.
 type change func(*txn) error
 
-// batchSize bounds the writes in one transaction, and so how long other processes wait for the lock.
-const batchSize = 256
+const (
+	// batchSize bounds the writes in one transaction.
+	batchSize = 256
+	// laneTime is how long a transaction goes on starting data writes, and then again coordination.
+	// The rest go in the next one, so a batch of slow writes holds up no heartbeat or other process.
+	laneTime = 50 * time.Millisecond
+	// maxStreak is how long a handle writes without a break for other processes.
+	maxStreak = 500 * time.Millisecond
+	// streakBreak is long enough for each process that is waiting for the write lock to try it.
+	streakBreak = lockPollInterval + time.Millisecond
+)
 
 // write is the one path of every write. It returns once the change is committed, usually along with
 // those of other callers.
-func (b *backend) write(ctx context.Context, c change) error { return b.writes.Do(ctx, c) }
+func (b *backend) write(ctx context.Context, c change) error {
+	if err := b.wal.awaitTruncation(ctx); err != nil {
+		return err
+	}
+	return b.writes.Do(ctx, c)
+}
 
 // writeFor is write for a change with a result. A change can still run after its caller has left,
 // so it must not set the caller's variables.
@@ -27,41 +46,112 @@ func writeFor[T any](ctx context.Context, b *backend, c func(*txn) (T, error)) (
 	return result, nil
 }
 
-// commit runs a batch in one transaction, and sets each caller's result.
+// attempt is how one try at a batch's transaction went.
+type attempt struct {
+	// skipped are the writes that there was no time for.
+	skipped []*coalesce.Write[change]
+	// failed is the write whose own failure rolled the transaction back, if any.
+	failed *coalesce.Write[change]
+	// blockedByReaders is true if the commit was refused as busy, which happens outside WAL mode.
+	blockedByReaders bool
+}
+
+// commit runs a batch in one transaction, and sets each caller's result or postpones its write.
 func (b *backend) commit(ctx context.Context, batch []*coalesce.Write[change]) {
-	var aborted bool
-	err := b.busy.Do(ctx, func() (err error) {
-		aborted, err = b.transact(ctx, batch)
-		return translate(err)
-	})
-	for i, w := range batch {
-		switch {
-		case aborted && len(batch) > 1: // nothing applied, and the failure may be one caller's alone
-			b.commit(ctx, batch[i:i+1])
-		case err != nil: // a refusal is void too, since it may rest on a write that was lost
-			w.Err = err
+	b.streak.begin()
+	defer b.streak.end()
+	var last attempt
+	err := b.files.checkIfDue()
+	if err == nil {
+		err = b.enableWAL(ctx)
+	}
+	if err == nil {
+		err = b.busy.Do(ctx, func() error {
+			last = attempt{blockedByReaders: last.blockedByReaders}
+			if last.blockedByReaders {
+				return b.translate(b.reads.exclude(ctx, func() error { return b.transact(ctx, batch, &last) }))
+			}
+			return b.translate(b.transact(ctx, batch, &last))
+		})
+	}
+	if err == nil {
+		var walSize int64
+		if walSize, err = b.files.check(); walSize > walLimit { // a commit to a file that is gone is lost
+			b.startShrinking()
+		}
+	}
+	if err == nil {
+		for _, w := range last.skipped {
+			w.Postpone()
+		}
+		return
+	}
+	for _, w := range batch {
+		w.Err = err // a refusal is void too, since it may rest on a write that was lost
+		if last.failed != nil && last.failed != w {
+			w.Postpone() // nothing applied, and the failure may be one caller's alone
 		}
 	}
 }
 
-// transact reports whether it was a change that failed, and not the lock or the commit.
-func (b *backend) transact(ctx context.Context, batch []*coalesce.Write[change]) (aborted bool, err error) {
+func (b *backend) transact(ctx context.Context, batch []*coalesce.Write[change], outcome *attempt) error {
 	tx, err := b.begin(ctx)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer tx.end()
 	// A write that changes nothing takes the lock, whatever kind of BEGIN the pool was set up with.
 	if _, err := tx.exec(`DELETE FROM metastore_migrations WHERE 0`); err != nil {
-		return false, err
+		return err
 	}
-	for _, w := range batch {
+	var laneBegan time.Time
+	for i, w := range batch {
+		if i == 0 || w.IsCoordination() != batch[i-1].IsCoordination() {
+			laneBegan = time.Now()
+		} else if time.Since(laneBegan) > laneTime {
+			outcome.skipped = append(outcome.skipped, w)
+			continue
+		}
 		if w.Err = w.Abandoned(); w.Err != nil {
 			continue
 		}
-		if w.Err = w.Item(tx); w.Err != nil && !verdict.IsRefusal(w.Err) {
-			return true, w.Err
+		if w.Err = tx.apply(w.Item, len(batch) > 1); w.Err != nil && !verdict.IsRefusal(w.Err) {
+			if !errors.Is(translate(w.Err), driver.ErrAgain) {
+				outcome.failed = w
+			}
+			return w.Err
 		}
 	}
-	return false, tx.sql.Commit()
+	err = tx.sql.Commit()
+	outcome.blockedByReaders = outcome.blockedByReaders || resultCode(err) == sqlite3.SQLITE_BUSY
+	return err
 }
+
+// apply runs a change. In a shared transaction, a panic becomes that change's error alone.
+func (tx *txn) apply(c change, shared bool) (err error) {
+	if shared {
+		defer func() {
+			if value := recover(); value != nil {
+				err = coalesce.Panicked(value)
+			}
+		}()
+	}
+	return c(tx)
+}
+
+// writeStreak measures how long a handle has run one transaction straight after another. Other
+// processes get the write lock only by trying it while it is free, which then it hardly ever is.
+type writeStreak struct{ began, ended time.Time }
+
+// begin takes a break first, if one is due.
+func (s *writeStreak) begin() {
+	switch now := time.Now(); {
+	case now.Sub(s.ended) >= streakBreak:
+		s.began = now
+	case now.Sub(s.began) >= maxStreak:
+		time.Sleep(streakBreak)
+		s.began = time.Now()
+	}
+}
+
+func (s *writeStreak) end() { s.ended = time.Now() }

@@ -47,7 +47,7 @@ func TestOneChangesFailureIsNotItsBatchs(t *testing.T) {
 		}
 		close(gate)
 		callers.Wait()
-		assert.Equal(t, []int{1, 3}, sizes)
+		assert.Equal(t, []int{1, 3, 2}, sizes)
 	})
 
 	assert.NoError(t, errors.Join(results[:2]...))

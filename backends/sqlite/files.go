@@ -1,0 +1,141 @@
+package sqlite
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/metastore/metastore/driver"
+)
+
+// The suffixes of the files that SQLite keeps beside a database.
+const (
+	walSuffix     = "-wal"
+	shmSuffix     = "-shm"
+	journalSuffix = "-journal"
+)
+
+// checkInterval is how long reads may go on from files that are gone.
+const checkInterval = 50 * time.Millisecond
+
+// files watches that a store's files are still the ones that were opened. SQLite goes on writing to
+// a deleted file, which nobody else can see.
+//
+// Nothing here opens a file: closing it would drop the locks that this process's connections hold.
+type files struct {
+	// path is the database's, or "" if it is in memory.
+	path string
+	// walPath is beside the database, after symbolic links.
+	walPath string
+	// snapshot is true if the files are read without locks, and so must not change at all.
+	snapshot bool
+
+	mu      sync.Mutex
+	watched []watchedFile
+	lost    error // once set, it stays
+
+	lastGood atomic.Pointer[time.Time] // when check last passed; nil after it has failed
+}
+
+// watchedFile is a file as it was when opened. A nil info is one that did not exist.
+type watchedFile struct {
+	path string
+	info fs.FileInfo
+}
+
+// beside returns the path of one of SQLite's files for the database.
+func (f *files) beside(suffix string) string {
+	if target, err := filepath.EvalSymlinks(f.path); err == nil {
+		return target + suffix
+	}
+	return f.path + suffix
+}
+
+// watchDatabase starts to watch the database itself, if it is a file. Call it before any other
+// goroutine uses f.
+func (f *files) watchDatabase() {
+	if exists(f.path) {
+		f.walPath = f.beside(walSuffix)
+		f.watch(f.path)
+	}
+}
+
+func (f *files) watch(paths ...string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil || f.snapshot {
+			f.watched = append(f.watched, watchedFile{path, info})
+		}
+	}
+}
+
+// check returns an error if a watched file is gone, and otherwise the size of the WAL.
+func (f *files) check() (walSize int64, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	walSize = -1
+	for _, file := range f.watched {
+		if f.lost != nil {
+			break
+		}
+		now, err := os.Stat(file.path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+			continue // as after the process has given up its rights, which says nothing of the file
+		}
+		if f.lost = f.compare(file, now); now != nil && file.path == f.walPath {
+			walSize = now.Size()
+		}
+	}
+	if f.lost != nil {
+		f.lastGood.Store(nil)
+		return 0, f.lost
+	}
+	f.lastGood.Store(new(time.Now()))
+	if walSize < 0 { // a WAL that a service's pool may remove and make anew is not watched
+		walSize = f.walSize()
+	}
+	return walSize, nil
+}
+
+func (f *files) compare(was watchedFile, now fs.FileInfo) error {
+	var event string
+	switch {
+	case was.info == nil && now == nil:
+		return nil
+	case now == nil:
+		event = "was deleted or renamed"
+	case was.info == nil:
+		event = "was made by a writer"
+	case !os.SameFile(was.info, now):
+		event = "was replaced"
+	case f.snapshot && (now.Size() != was.info.Size() || !now.ModTime().Equal(was.info.ModTime())):
+		event = "was changed by a writer"
+	default:
+		return nil
+	}
+	return driver.Unavailable(fmt.Errorf("file %q %s while the store was open; close the store and open it again", was.path, event))
+}
+
+// checkIfDue is check for frequent callers. A snapshot is checked every time.
+func (f *files) checkIfDue() error {
+	if last := f.lastGood.Load(); last != nil && !f.snapshot && time.Since(*last).Abs() < checkInterval {
+		return nil
+	}
+	_, err := f.check()
+	return err
+}
+
+func (f *files) walSize() int64 {
+	info, err := os.Stat(f.walPath)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
