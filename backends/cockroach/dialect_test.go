@@ -25,7 +25,7 @@ func TestARollbackIsRetriedAndAnAmbiguousResultIsNot(t *testing.T) {
 				return nil
 			})
 		}
-		err := pgstore.New(nil, false, failing, metastore.Options{}).DeregisterAgent(t.Context(), "a")
+		err := pgstore.New(nil, failing, metastore.Options{}).DeregisterAgent(t.Context(), "a")
 		assert.Equal(t, wantTries, tries, state)
 		assert.Equal(t, state == "40003", errors.Is(err, metastore.ErrUnavailable), state)
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/metastore/metastore"
@@ -37,7 +38,11 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 	if pool == nil {
 		return nil, fmt.Errorf("cockroach.New: %w: pool must not be nil", metastore.ErrInvalid)
 	}
-	attached, err := attach(ctx, pool, false, cfg, driver.ResolveOptions(opts))
+	conns, err := pgstore.SharePool(pool)
+	if err != nil {
+		return nil, fmt.Errorf("cockroach.New: %w", err)
+	}
+	attached, err := attach(ctx, conns, pool.Config().ConnConfig, cfg, driver.ResolveOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("cockroach.New: %w", err)
 	}
@@ -54,20 +59,24 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 	if params := config.ConnConfig.RuntimeParams; params[isolation] == "" {
 		params[isolation] = "serializable"
 	}
-	pool, err := pgstore.NewPool(config)
+	conns, err := pgstore.OwnPool(config)
 	if err != nil {
 		return nil, err
 	}
-	return attach(ctx, pool, true, cfg, opts)
+	return attach(ctx, conns, config.ConnConfig, cfg, opts)
 }
 
 const isolation = "default_transaction_isolation"
 
-func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
-	b := pgstore.New(pool, ownsPool, dialect, opts)
-	err := checkServer(ctx, b, pool.Config().ConnConfig.RuntimeParams)
+func attach(ctx context.Context, conns *pgstore.Connections, config *pgx.ConnConfig, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
+	b := pgstore.New(conns, dialect, opts)
+	err := checkServer(ctx, b, config.RuntimeParams)
+	if err == nil && config.DefaultQueryExecMode == pgx.QueryExecModeSimpleProtocol {
+		err = fmt.Errorf("%w: default_query_exec_mode=simple_protocol sends arrays as strings, which CockroachDB refuses; "+
+			"use default_query_exec_mode=exec, which prepares no statements either", metastore.ErrInvalid)
+	}
 	if err == nil {
-		err = migrate(ctx, b, pool.Config().ConnConfig.Database, !cfg.NoMigrate)
+		err = migrate(ctx, b, config.Database, !cfg.NoMigrate)
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())

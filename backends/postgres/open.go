@@ -45,7 +45,11 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.
 		return nil, fmt.Errorf("postgres.New: %w: pool must not be nil", metastore.ErrInvalid)
 	}
 	cfg.Schema = cmp.Or(cfg.Schema, defaultSchema)
-	attached, err := attach(ctx, pool, false, cfg, driver.ResolveOptions(opts))
+	conns, err := pgstore.SharePool(pool)
+	if err != nil {
+		return nil, fmt.Errorf("postgres.New: %w", err)
+	}
+	attached, err := attach(ctx, conns, cfg, driver.ResolveOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("postgres.New: %w", err)
 	}
@@ -60,15 +64,15 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 	if err != nil {
 		return nil, err
 	}
-	pool, err := pgstore.NewPool(config)
+	conns, err := pgstore.OwnPool(config)
 	if err != nil {
 		return nil, err
 	}
-	return attach(ctx, pool, true, cfg, opts)
+	return attach(ctx, conns, cfg, opts)
 }
 
-func attach(ctx context.Context, pool *pgxpool.Pool, ownsPool bool, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
-	b := pgstore.New(pool, ownsPool, dialect(cfg.Schema), opts)
+func attach(ctx context.Context, conns *pgstore.Connections, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
+	b := pgstore.New(conns, dialect(cfg.Schema), opts)
 	err := checkSchemaName(cfg.Schema)
 	if err == nil {
 		err = checkServer(ctx, b)

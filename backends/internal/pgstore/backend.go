@@ -10,8 +10,6 @@ package pgstore
 import (
 	"sync"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 	"github.com/metastore/metastore/driver"
@@ -20,7 +18,7 @@ import (
 // Backend implements metastore.MetadataStore on a pool.
 type Backend struct {
 	sqlstore.Reader
-	*connections
+	*Connections
 	dialect  Dialect
 	expanded sync.Map // statement text, to the same with its placeholders filled
 
@@ -28,10 +26,10 @@ type Backend struct {
 	trim                   guarded
 }
 
-// New returns a backend on a pool. It does not connect.
-func New(pool *pgxpool.Pool, ownsPool bool, dialect Dialect, opts metastore.Options) *Backend {
-	b := &Backend{connections: newConnections(pool, ownsPool), dialect: dialect}
-	b.Query = b.run
+// New returns a backend that closes conns when it is closed. It does not connect.
+func New(conns *Connections, dialect Dialect, opts metastore.Options) *Backend {
+	b := &Backend{Connections: conns, dialect: dialect}
+	b.Query = b.runRead
 	b.trim = trimStep(dialect.DeleteSegments)
 	b.commit = b.newFrequent(commitOffset, dialect.Grouped.Commit)
 	b.raise = b.newFrequent(raiseWatermark, dialect.Grouped.Raise)

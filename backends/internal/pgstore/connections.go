@@ -2,44 +2,209 @@ package pgstore
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 // requestTimeout is how long a statement may go unanswered before the store counts as unavailable.
 const requestTimeout = 30 * time.Second
 
-// connections lends a backend's requests their connections.
-type connections struct {
+// Connections lends a backend's requests their connections. It has three jobs:
+//
+//   - Coordination calls do not wait behind data. They take a connection from the pool or the
+//     reserve, whichever has one first (reserve.go).
+//   - No request runs on a standby, or on a connection that is in doubt and has not answered
+//     since (session.go).
+//   - A request that the server knows nothing of is cut, and a slow one is not (watchdog.go).
+type Connections struct {
 	pool     *pgxpool.Pool
 	ownsPool bool
-	// open ends at Close, and with it the statements under way, for which a pool would wait.
+	reserve  *reserve
+	// dataSlots has room for as many data requests as the pool has connections. The others wait
+	// here, so that a coordination call never finds them ahead of it in the pool's queue.
+	dataSlots   chan struct{}
+	pingTimeout time.Duration
+
+	// doubted is when a connection was last found dead, silent or read-only.
+	doubted moment
+	// poolFailed is when a shared pool was last found stuck or leading to a standby.
+	poolFailed moment
+	// sweepDue asks the watchdog to check the idle connections.
+	sweepDue atomic.Bool
+
+	mu       sync.Mutex
+	inFlight map[*loan]struct{}
+
+	// open ends at Close, and with it the requests under way.
 	open context.Context
 	shut context.CancelFunc
+	// sockets ends a moment after open, and closes whatever our own pools still have open.
+	sockets      context.Context
+	closeSockets context.CancelFunc
+	// work counts the requests and the goroutines that Close waits for.
+	work sync.WaitGroup
 }
 
-func newConnections(pool *pgxpool.Pool, ownsPool bool) *connections {
-	c := &connections{pool: pool, ownsPool: ownsPool}
-	c.open, c.shut = context.WithCancel(context.Background())
-	return c
-}
-
-// Close ends the statements under way, and closes the pool if the backend made it.
-func (c *connections) Close() error {
+// Close ends the requests under way, and closes every connection but those of a shared pool.
+func (c *Connections) Close() error {
+	c.mu.Lock()
 	c.shut()
+	c.mu.Unlock()
+	defer c.closeSockets()
+	defer time.AfterFunc(closeGrace, c.closeSockets).Stop()
+	c.work.Wait()
+	c.reserve.pool.Close()
 	if c.ownsPool {
 		c.pool.Close()
 	}
 	return nil
 }
 
-// withConn makes one request on a connection. The request's context is limited to the backend's
-// life and to the time that a server may take.
-func (c *connections) withConn(ctx context.Context, request func(context.Context, *pgx.Conn) error) error {
+// enter counts a request as work, unless Close has begun.
+func (c *Connections) enter() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open.Err() != nil {
+		return false
+	}
+	c.work.Add(1)
+	return true
+}
+
+// readKey marks the context of a request that changes nothing, and so can always be repeated.
+type readKey struct{}
+
+// runRead is run for a statement that changes nothing.
+func (b *Backend) runRead(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
+	return b.run(context.WithValue(ctx, readKey{}, readKey{}), statement, args, read)
+}
+
+// call is one use of withConn, over all its attempts.
+type call struct {
+	request      func(context.Context, *pgx.Conn) error
+	coordination bool
+	// mayMove says that the call is a read that has not yet been moved off a dead connection.
+	mayMove bool
+	// overdueAfter is how long an attempt runs before the watchdog asks the server about it.
+	overdueAfter time.Duration
+	// evicted says that the call has had its turn on the reserve, and must wait for the pool.
+	evicted bool
+}
+
+// withConn makes a request, which is at most one transaction, on a connection. The request's
+// context is limited to the backend's life and to the time that a server may take. The request is
+// made again on another connection only if it is a read, or is known not to have applied.
+func (c *Connections) withConn(ctx context.Context, request func(context.Context, *pgx.Conn) error) error {
+	if !c.enter() {
+		return context.Canceled
+	}
+	defer c.work.Done()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
-	return c.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return request(ctx, conn.Conn()) })
+
+	call := call{request: request, coordination: driver.IsCoordination(ctx), mayMove: ctx.Value(readKey{}) != nil, overdueAfter: overdueAfter}
+	if !call.coordination {
+		select {
+		case c.dataSlots <- struct{}{}:
+			defer func() { <-c.dataSlots }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	// Every connection of the pool, and the reserve, may turn out to be bad before a new one is made.
+	for spare := cap(c.dataSlots) + 2; ; spare-- {
+		again, err := c.attempt(ctx, &call)
+		if !again || spare == 0 || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// attempt makes a call on one connection, and reports whether it should be made on another.
+func (c *Connections) attempt(ctx context.Context, call *call) (again bool, err error) {
+	l, err := c.acquire(ctx, call)
+	if err != nil {
+		return errors.Is(err, errPoolFailed), err
+	}
+	defer c.giveBack(l)
+	if err := c.verify(ctx, l); err != nil {
+		return true, err
+	}
+
+	running, cut := context.WithCancelCause(ctx)
+	defer cut(nil)
+	l.cut, l.overdueAfter = cut, call.overdueAfter
+	err = c.watch(l, func() error { return call.request(running, l.conn.Conn()) })
+	l.session.answered = time.Now()
+
+	cause := context.Cause(running)
+	switch {
+	case err == nil:
+		return false, nil
+	case ctx.Err() != nil:
+		if l.conn.Conn().IsClosed() && time.Since(l.started) > overdueAfter {
+			c.castDoubt()
+		}
+		return false, err
+	case State(err) == queryCanceled && l.cancelSent.Load():
+		call.evicted = true
+		return true, err
+	case State(err) == readOnlyTransaction:
+		return c.refusedAsReadOnly(ctx, l, err)
+	case cause != nil:
+		// The driver's error would match context.Canceled, though the caller's context has not ended.
+		err, call.evicted = cause, errors.Is(cause, errEvicted)
+	case !l.conn.Conn().IsClosed() || errors.Is(err, context.DeadlineExceeded): // a deadline that the request set itself
+		return false, err
+	}
+	c.castDoubt()
+	// A reply that is only slow to arrive looks lost too, so the second try gets longer.
+	again, call.mayMove, call.overdueAfter = call.mayMove, false, 10*overdueAfter
+	return again, err
+}
+
+// refusedAsReadOnly decides what follows a write that a read-only session refused.
+func (c *Connections) refusedAsReadOnly(ctx context.Context, l *loan, refusal error) (again bool, err error) {
+	conn := l.conn.Conn().PgConn()
+	if readOnlyByChoice(ctx, conn) {
+		return false, driver.Denied(fmt.Errorf("the role or the DSN sets default_transaction_read_only: %w", refusal))
+	}
+	// A new connection would lead where this one has just led.
+	if time.Since(l.session.firstSeen) < recheckAfter && !l.session.pooled {
+		return false, refusal
+	}
+	c.castDoubt()
+	abandonServer(ctx, conn, l.session)
+	return true, refusal
+}
+
+// castDoubt makes every connection answer a check before its next request.
+func (c *Connections) castDoubt() {
+	c.doubted.set()
+	c.sweepDue.Store(true)
+}
+
+// moment is when something last happened. It is safe for concurrent use.
+type moment struct{ at atomic.Pointer[time.Time] }
+
+func (m *moment) set() { m.at.Store(new(time.Now())) }
+
+func (m *moment) after(t time.Time) bool {
+	at := m.at.Load()
+	return at != nil && at.After(t)
+}
+
+func (m *moment) within(d time.Duration) bool {
+	at := m.at.Load()
+	return at != nil && time.Since(*at) < d
 }

@@ -1,7 +1,6 @@
 package pgstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/url"
@@ -15,6 +14,8 @@ import (
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 	"github.com/metastore/metastore/driver"
 )
+
+const defaultConnectTimeout = 10 * time.Second
 
 const escapeAdvice = "percent-encode it: @ as %40, / as %2F, ? as %3F, # as %23 and % as %25"
 
@@ -47,24 +48,13 @@ func ParseDSN(source string, take func(*driver.Params)) (*pgxpool.Config, error)
 		return nil, driver.InvalidDSN("is refused by pgx: " + reason)
 	}
 	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = 10 * time.Second
+		config.ConnConfig.ConnectTimeout = defaultConnectTimeout
 	}
 	if !strings.Contains(passed, "pool_max_conns=") {
 		config.MaxConns = max(config.MaxConns, 8)
 	}
-	// Without this a ping on a connection gone silent would use up the caller's whole deadline.
-	config.PingTimeout = cmp.Or(config.PingTimeout, 2*time.Second)
 	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
 	return config, nil
-}
-
-// NewPool makes a pool that connects on first use.
-func NewPool(config *pgxpool.Config) (*pgxpool.Pool, error) {
-	pool, err := pgxpool.NewWithConfig(context.Background(), config)
-	if err != nil {
-		return nil, driver.InvalidDSN("is refused by pgx: " + err.Error())
-	}
-	return pool, nil
 }
 
 var hostList = regexp.MustCompile(`^(?:(?:\[[^\]]*\]|[^:,\[\]]*)(?::[0-9]*)?(?:,|$))*$`)

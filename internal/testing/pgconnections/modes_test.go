@@ -1,0 +1,55 @@
+package pgconnections
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+func TestEveryQueryModeWorksOrIsRefused(t *testing.T) {
+	onBoth(t, func(t *testing.T, dsn string) {
+		for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
+			t.Run(mode, func(t *testing.T) {
+				dsn := testenv.With(dsn, "default_query_exec_mode="+mode)
+				if mode != "simple_protocol" || !isCockroach(t, dsn) {
+					bothWays(t, func(t *testing.T, open opener) { useEveryKindOfStatement(t, open(t, dsn)) })
+					return
+				}
+				_, fromOpen := metastore.Open(t.Context(), dsn)
+				_, fromNew := tryShare(t, dsn, testenv.Pool(t, dsn))
+				for _, err := range []error{fromOpen, fromNew} {
+					require.ErrorIs(t, err, metastore.ErrInvalid)
+					assert.ErrorContains(t, err, "default_query_exec_mode=exec")
+				}
+			})
+		}
+	})
+}
+
+func useEveryKindOfStatement(t *testing.T, store *metastore.Store) {
+	const group = `it's a "group", {with} \ $1`
+	ctx, topic := t.Context(), testenv.UniqueName()
+	testenv.Fill(t, store, topic)
+	_, err := store.UpdateTopic(ctx, topic, metastore.TopicUpdate{Retention: new(time.Hour)})
+	require.NoError(t, err)
+	_, err = store.ListSegments(ctx, topic, 0, 0, 0)
+	require.NoError(t, err)
+	_, err = store.DeleteSegmentsBefore(ctx, topic, 0, 100, metastore.Unfenced)
+	require.NoError(t, err)
+	require.NoError(t, store.DeleteTopic(ctx, topic))
+
+	leases := testenv.LeaseAll(t, store, topic, group, 8)
+	require.NoError(t, errors.Join(several(len(leases), func(i int) error {
+		return errors.Join(testenv.Commit(ctx, store, leases[i], 7), store.ReleasePartitionLease(ctx, leases[i]))
+	})()...))
+	offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{ConsumerGroup: group})
+	require.NoError(t, err)
+	assert.Len(t, offsets, len(leases))
+	require.NoError(t, store.DeleteConsumerGroup(ctx, group))
+}

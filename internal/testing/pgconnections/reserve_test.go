@@ -1,0 +1,139 @@
+package pgconnections
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+func TestCoordinationGetsPastTheServicesQueries(t *testing.T) {
+	onBoth(t, func(t *testing.T, dsn string) {
+		p, proxied := testenv.Proxy(t, dsn)
+		config := testenv.Pool(t, testenv.With(proxied, "pool_max_conns=2")).Config()
+		var hooked atomic.Int32
+		config.BeforeConnect = func(context.Context, *pgx.ConnConfig) error {
+			hooked.Add(1)
+			return nil
+		}
+		pool, err := pgxpool.NewWithConfig(t.Context(), config)
+		require.NoError(t, err)
+		t.Cleanup(pool.Close)
+		store := share(t, dsn, pool)
+		testenv.Lease(t, store, "orders", "a", time.Hour)
+
+		free := occupy(t, pool)
+		reads := several(20, func(int) error { return read(t.Context(), store) })
+		coordinate(t, store, "orders")
+		assert.GreaterOrEqual(t, int(hooked.Load()), 3, "the reserve is made with the pool's hooks")
+		free()
+		require.NoError(t, errors.Join(reads()...))
+
+		require.NoError(t, store.Close())
+		assert.Eventually(t, func() bool { return len(p.Conns()) == 2 }, soon, 10*time.Millisecond, "only the service's stay")
+	})
+}
+
+func TestCoordinationGetsPastTheHandlesOwnBlockedCalls(t *testing.T) {
+	onBothBothWays(t, func(t *testing.T, dsn string, open opener) {
+		name := testenv.UniqueName()
+		store := open(t, testenv.With(dsn, "pool_max_conns=3&application_name="+name))
+		testenv.Lease(t, store, "orders", "a", time.Hour)
+		testenv.Lease(t, store, "locked", "a", time.Hour)
+		unlock := lock(t, dsn, `UPDATE topics SET partition_count = 2 WHERE name = 'locked'`)
+		updates := several(12, func(int) error {
+			_, err := store.UpdateTopic(t.Context(), "locked", metastore.TopicUpdate{Retention: new(time.Hour)})
+			return err
+		})
+		awaitBlocked(t, dsn, name, 2)
+		require.NoError(t, store.RegisterAgent(within(t, soon), metastore.AgentInfo{ID: "a"}))
+		unlock()
+		assert.NoError(t, errors.Join(updates()...))
+	})
+}
+
+func TestBlockedAcquiresDoNotStopHeartbeats(t *testing.T) {
+	onBoth(t, func(t *testing.T, dsn string) {
+		name := testenv.UniqueName()
+		pool := testenv.Pool(t, testenv.With(dsn, "pool_max_conns=2&application_name="+name))
+		store := share(t, dsn, pool)
+		lease := testenv.Lease(t, store, "orders", "a", time.Hour)
+		unlock := lock(t, dsn, `UPDATE partition_leases SET acquired_at = 1`)
+		free := occupy(t, pool)
+		renewals := several(30, func(int) error {
+			_, err := store.AcquirePartitionLease(t.Context(), lease.LeaseKey, "a", time.Hour)
+			return err
+		})
+		awaitBlocked(t, dsn, name, 1)
+		require.NoError(t, store.RegisterAgent(within(t, soon), metastore.AgentInfo{ID: "b"}))
+		unlock()
+		free()
+		for _, err := range renewals() {
+			if err != nil && isCockroach(t, dsn) {
+				assert.ErrorIs(t, err, metastore.ErrUnavailable)
+				assert.NotErrorIs(t, err, context.Canceled)
+			} else {
+				assert.NoError(t, err, "an evicted statement moves to the pool")
+			}
+		}
+	})
+}
+
+func TestAHandleKeepsToPoolMaxConns(t *testing.T) {
+	onBoth(t, func(t *testing.T, dsn string) {
+		p, proxied := testenv.Proxy(t, dsn)
+		store := testenv.Open(t, testenv.With(proxied, "pool_max_conns=3&pool_min_conns=3"))
+		testenv.Lease(t, store, "orders", "a", time.Hour)
+		require.NoError(t, errors.Join(several(40, func(i int) error {
+			return errors.Join(read(t.Context(), store), store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: fmt.Sprint(i)}))
+		})()...))
+		assert.Eventually(t, func() bool { return len(p.Conns()) <= 3 }, soon, 10*time.Millisecond)
+		require.NoError(t, store.Close())
+		assert.Eventually(t, func() bool { return len(p.Conns()) == 0 }, soon, 10*time.Millisecond)
+	})
+}
+
+// asNewRole makes a store and a role with some rights on it, and returns the role's DSN.
+func asNewRole(t *testing.T, dsn, rights, attributes string) string {
+	testenv.Postgres.MaySpawn(t) // a role belongs to the whole server, so only on one of our own
+	testenv.Lease(t, testenv.Open(t, dsn), "orders", "a", time.Hour)
+	_, role := testenv.DriverDSN(t, dsn)
+	testenv.ExecSQL(t, dsn, fmt.Sprintf(`CREATE ROLE %s LOGIN PASSWORD 'pw'; ALTER ROLE %[1]s %[3]s;
+GRANT USAGE ON SCHEMA %[1]s TO %[1]s; GRANT %[2]s ON ALL TABLES IN SCHEMA %[1]s TO %[1]s`, role, rights, attributes))
+	u := testenv.ParseDSN(t, dsn)
+	u.User = url.UserPassword(role, "pw")
+	return u.String()
+}
+
+func TestARefusedReserveLeavesThePool(t *testing.T) {
+	t.Parallel()
+	dsn := asNewRole(t, testenv.Postgres.DSN(t), "ALL", "CONNECTION LIMIT 1")
+	config := testenv.Pool(t, testenv.With(dsn, "pool_max_conns=1")).Config()
+	var dialled atomic.Int32
+	config.BeforeConnect = func(context.Context, *pgx.ConnConfig) error {
+		dialled.Add(1)
+		return nil
+	}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	store := share(t, dsn, pool)
+
+	free := occupy(t, pool)
+	ctx := within(t, time.Second)
+	require.ErrorIs(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: "a"}), context.DeadlineExceeded, "it waits for the pool")
+	require.EqualValues(t, 2, dialled.Load())
+	free()
+	coordinate(t, store, "orders")
+}
