@@ -3,20 +3,19 @@ package consul
 import (
 	"cmp"
 	"context"
-	"errors"
-	"sync"
+	"fmt"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/backends/internal/batch"
 	"github.com/metastore/metastore/driver"
 )
 
 const (
-	// parallelChunks lets the leader put several of a batch's transactions in one disk write.
-	parallelChunks = 8
+	// slowAcquire is how long an acquire may take before an expired lease counts as a failure. A
+	// TTL may be as short as a millisecond, which no acquire could meet.
+	slowAcquire = 500 * time.Millisecond
 	// skewShelfLife is how long a reply's Date vouches for the clock in a grant made without a read.
 	skewShelfLife = time.Second
 )
@@ -29,13 +28,13 @@ type claimant struct {
 	ttl          time.Duration
 }
 
-// slot is a lease key on its way through an acquire.
-type slot struct {
-	key   metastore.LeaseKey
-	path  string
-	shape shape
-	last  driver.Term
-	// lease and refusal are the verdict. A lease stands once the operations are committed.
+// acquireAttempt is the state of one lease key during an acquire.
+type acquireAttempt struct {
+	key    metastore.LeaseKey
+	path   string
+	header topicHeader
+	last   driver.Term
+	// lease and refusal are the verdict. The lease counts only once its operations are committed.
 	lease   metastore.PartitionLease
 	refusal error
 }
@@ -44,110 +43,119 @@ func (b *backend) claimant(agentID string, ttl time.Duration) claimant {
 	return claimant{b, agentID, b.key(registrations, agentID), ttl}
 }
 
-func (b *backend) slot(key metastore.LeaseKey) slot {
-	return slot{key: key, path: b.scopedKey(leases, key)}
+func (b *backend) newAttempt(key metastore.LeaseKey) acquireAttempt {
+	return acquireAttempt{key: key, path: b.scopedKey(leases, key)}
 }
 
 func (b *backend) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
-	c, slots := b.claimant(agentID, ttl), []slot{b.slot(key)}
-	decide := func(v view, now time.Time) ([]*api.KVTxnOp, error) {
-		ops, _, err := c.decide(ctx, v, slots, now)
-		return ops, cmp.Or(err, slots[0].refusal)
+	c, attempts := b.claimant(agentID, ttl), []acquireAttempt{b.newAttempt(key)}
+	trust := func(v view, now time.Time) bool { return c.predictable(v, attempts[0], now) }
+	keys := []string{b.key(topicHeaders, key.Topic), attempts[0].path, c.registration}
+	err := b.update(ctx, keys, trust, func(ctx context.Context, v view, now time.Time) ([]*api.KVTxnOp, error) {
+		ops, _, err := c.decide(ctx, v, attempts, now)
+		return ops, cmp.Or(err, attempts[0].refusal)
+	})
+	if err != nil {
+		return metastore.PartitionLease{}, err
 	}
-	guess := func(v view, now time.Time) ([]*api.KVTxnOp, error) {
-		if !c.predictable(v, slots[0], now) {
-			return nil, nil
-		}
-		return decide(v, now)
+	return attempts[0].lease, c.checkTimely(attempts[0].lease, c.now())
+}
+
+// checkTimely gives an error if a lease ran out while the requests that granted it were under way.
+func (c claimant) checkTimely(lease metastore.PartitionLease, now time.Time) error {
+	if late := now.Sub(lease.ExpiresAt); lease.Epoch != 0 && late >= 0 && c.ttl+late >= slowAcquire {
+		return fmt.Errorf("%w: the lease had expired %v before Consul's reply arrived", metastore.ErrUnavailable, late)
 	}
-	err := b.updateHinted(ctx, []string{b.key(shapes, key.Topic), slots[0].path, c.registration}, guess, decide)
-	return slots[0].lease, err
+	return nil
 }
 
 // predictable reports whether hints show a renewal, or the grant of a released key while the last
-// check of the clock is fresh. Anything else is worth a read.
-func (c claimant) predictable(v view, s slot, now time.Time) bool {
-	last, err := v.term(s.path, s.key, "")
+// check of the clock is fresh. In any other case the write would probably fail its checks.
+func (c claimant) predictable(v view, attempt acquireAttempt, now time.Time) bool {
+	last, err := v.term(attempt.path, attempt.key, "")
 	if err != nil || v.session(c.registration) == "" {
 		return false
 	}
 	if last.Incarnation == 0 {
-		return time.Since(time.Unix(0, c.heard.Load())).Abs() < skewShelfLife
+		return time.Since(time.Unix(0, c.client.lastReply.Load())).Abs() < skewShelfLife
 	}
 	return last.LeaderAgentID == c.agentID && last.Live(c.incarnation(v, c.agentID), now)
 }
 
-// decide gives verdicts to as many slots as one transaction can serve, and returns its operations
-// and their number.
-func (c claimant) decide(ctx context.Context, v view, slots []slot, now time.Time) (ops []*api.KVTxnOp, served int, err error) {
+// decide gives verdicts to as many attempts as one transaction can serve, and returns its operations
+// and how many attempts it serves.
+func (c claimant) decide(ctx context.Context, v view, attempts []acquireAttempt, now time.Time) (ops []*api.KVTxnOp, served int, err error) {
 	incarnation, session := c.incarnation(v, c.agentID), v.session(c.registration)
 	if incarnation == 0 {
 		return nil, 0, driver.NoAgent(c.agentID)
 	}
-	holders, err := c.load(ctx, v, slots, now)
+	holders, err := c.load(ctx, v, attempts, now)
 	if err != nil {
 		return nil, 0, err
 	}
 	checkedTopic := ""
-	for i := range slots {
-		s := &slots[i]
-		if s.refusal != nil {
+	for i := range attempts {
+		attempt := &attempts[i]
+		if attempt.refusal != nil {
 			continue
 		}
-		claim := driver.Claim{Key: s.key, TopicID: s.shape.ID, BaseEpoch: s.shape.BaseEpoch, AgentID: c.agentID, Incarnation: incarnation, TTL: c.ttl}
-		next, refusal := driver.Acquire(claim, s.last, c.incarnation(holders, s.last.LeaderAgentID), now)
-		renewal := next.Epoch == s.last.Epoch
+		claim := driver.Claim{Key: attempt.key, TopicID: attempt.header.ID, BaseEpoch: attempt.header.BaseEpoch, AgentID: c.agentID, Incarnation: incarnation, TTL: c.ttl}
+		next, refusal := driver.Acquire(claim, attempt.last, c.incarnation(holders, attempt.last.LeaderAgentID), now)
+		renewal := next.Epoch == attempt.last.Epoch
 		if refusal == nil && !renewal {
 			refusal = c.skew.Check()
 		}
-		if s.refusal = refusal; refusal != nil {
+		if attempt.refusal = refusal; refusal != nil {
 			continue
 		}
 		if session == "" {
 			return nil, 0, cmp.Or(c.commitWithSession(ctx, v, c.agentID), driver.ErrAgain)
 		}
-		s.lease = next.PartitionLease
-		if renewal && next.ExpiresAt.Equal(s.last.ExpiresAt) && v.session(s.path) == session {
+		attempt.lease = next.PartitionLease
+		if renewal && next.ExpiresAt.Equal(attempt.last.ExpiresAt) && v.session(attempt.path) == session {
 			continue
 		}
-		writes := v.swapLocked(s.path, encodeTerm(next), session)
+		// The verdict of driver.Acquire stands while the lease key, the claimant's registration and
+		// the topic's header are unchanged. The last holder's registration needs no check, since an
+		// incarnation that has ended never returns.
+		writes := v.swapLocked(attempt.path, encodeTerm(next), session)
 		if len(ops) == 0 {
 			writes = append(writes, v.check(c.registration))
 		}
-		if checkedTopic != s.key.Topic {
-			checkedTopic, writes = s.key.Topic, append(writes, v.check(c.key(shapes, s.key.Topic)))
+		if checkedTopic != attempt.key.Topic {
+			checkedTopic, writes = attempt.key.Topic, append(writes, v.check(c.key(topicHeaders, attempt.key.Topic)))
 		}
 		if len(ops)+len(writes) > maxOps {
 			return ops, i, nil
 		}
 		ops = append(ops, writes...)
 	}
-	return ops, len(slots), nil
+	return ops, len(attempts), nil
 }
 
-// load fills slots from a view, and returns the registrations of those who may still hold them.
-func (c claimant) load(ctx context.Context, v view, slots []slot, now time.Time) (view, error) {
+// load fills attempts from a view, and returns the registrations of the agents that may still hold the leases.
+func (c claimant) load(ctx context.Context, v view, attempts []acquireAttempt, now time.Time) (view, error) {
 	var (
 		rivals = map[string]bool{}
-		topic  shape
+		topic  topicHeader
 		err    error
 	)
-	for i := range slots {
-		s := &slots[i]
-		if topic.Name != s.key.Topic {
-			if topic, err = decode[shape](v, c.key(shapes, s.key.Topic)); err != nil {
+	for i := range attempts {
+		attempt := &attempts[i]
+		if topic.Name != attempt.key.Topic {
+			if topic, err = decode[topicHeader](v, c.key(topicHeaders, attempt.key.Topic)); err != nil {
 				return nil, err
 			}
 		}
-		if *s = (slot{key: s.key, path: s.path, shape: topic}); s.key.Partition >= topic.PartitionCount {
-			s.refusal = driver.ErrNoPartition
+		if *attempt = (acquireAttempt{key: attempt.key, path: attempt.path, header: topic}); attempt.key.Partition >= topic.PartitionCount {
+			attempt.refusal = driver.ErrNoPartition
 			continue
 		}
-		if s.last, err = v.term(s.path, s.key, topic.ID); err != nil {
+		if attempt.last, err = v.term(attempt.path, attempt.key, topic.ID); err != nil {
 			return nil, err
 		}
-		if s.last.Running(now) && s.last.LeaderAgentID != c.agentID {
-			rivals[s.last.LeaderAgentID] = true
+		if attempt.last.Running(now) && attempt.last.LeaderAgentID != c.agentID {
+			rivals[attempt.last.LeaderAgentID] = true
 		}
 	}
 	holders, err := c.holders(ctx, rivals)
@@ -155,112 +163,4 @@ func (c claimant) load(ctx context.Context, v view, slots []slot, now time.Time)
 		holders[c.registration] = v[c.registration]
 	}
 	return holders, err
-}
-
-func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
-	c := b.claimant(agentID, ttl)
-	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
-		var (
-			mu              sync.Mutex
-			next            int
-			failure, skewed error
-			workers         sync.WaitGroup
-		)
-		// A failure stops new chunks but lets those under way finish, so that their grants are known.
-		take := func(lastSkew, lastFailure error) (from, to int) {
-			mu.Lock()
-			defer mu.Unlock()
-			skewed, failure, from = cmp.Or(skewed, lastSkew), cmp.Or(failure, lastFailure), next
-			if failure == nil {
-				next += chunkSize(sorted[next:])
-			}
-			return from, next
-		}
-		for range min(parallelChunks, len(sorted)) {
-			workers.Go(func() {
-				for from, to := take(nil, nil); from < to; {
-					from, to = take(c.acquireChunk(ctx, sorted[from:to], got[from:to]))
-				}
-			})
-		}
-		workers.Wait()
-		return cmp.Or(failure, skewed)
-	})
-}
-
-// chunkSize returns how many sorted keys fit in one read, with their topics and the registration.
-func chunkSize(keys []metastore.LeaseKey) int {
-	reads := 1
-	for i, key := range keys {
-		if reads++; i == 0 || key.Topic != keys[i-1].Topic {
-			reads++
-		}
-		if reads > maxReads {
-			return i
-		}
-	}
-	return len(keys)
-}
-
-// acquireChunk fills got. A skewed clock refuses grants only, so it is reported apart from a failure.
-func (c claimant) acquireChunk(ctx context.Context, keys []metastore.LeaseKey, got []metastore.PartitionLease) (skewed, err error) {
-	slots := make([]slot, len(keys))
-	for i, key := range keys {
-		slots[i] = c.slot(key)
-	}
-	for width := len(slots); len(slots) > 0 && err == nil; {
-		err = driver.Retry(ctx, func() error {
-			served, err := c.serve(ctx, slots[:min(width, len(slots))])
-			if err != nil {
-				// One busy key fails a whole transaction, so narrow it until the others get through.
-				width = max(1, width/2)
-				return err
-			}
-			for i, s := range slots[:served] {
-				if got[i] = s.lease; errors.Is(s.refusal, metastore.ErrUnavailable) {
-					skewed = s.refusal
-				}
-			}
-			slots, got, width = slots[served:], got[served:], min(2*width, len(keys))
-			return nil
-		})
-	}
-	return skewed, err
-}
-
-// serve settles the first slots with one read and at most one write, and returns their number.
-func (c claimant) serve(ctx context.Context, slots []slot) (int, error) {
-	paths := []string{c.registration}
-	tens := func(i int) string { return slots[i].path[:len(slots[i].path)-len("0"+suffix)] }
-	for i, s := range slots {
-		if i == 0 || s.key.Topic != slots[i-1].key.Topic {
-			paths = append(paths, c.key(shapes, s.key.Topic))
-		}
-		// Neighbours are cheaper to read by the ten.
-		if i > 0 && tens(i-1) == tens(i) {
-			paths[len(paths)-1] = tens(i)
-		} else {
-			paths = append(paths, s.path)
-		}
-	}
-	now := c.now()
-	v, err := c.read(ctx, paths...)
-	if err != nil {
-		return 0, err
-	}
-	ops, served, err := c.decide(ctx, v, slots, now)
-	if err == nil && len(ops) > 0 {
-		_, err = c.commit(ctx, ops...)
-		// Hints of these keys would now cost a failed write each.
-		c.hints.keep(keysOf(slots[:served]), nil)
-	}
-	return served, err
-}
-
-func keysOf(slots []slot) []string {
-	keys := make([]string, len(slots))
-	for i, s := range slots {
-		keys[i] = s.path
-	}
-	return keys
 }

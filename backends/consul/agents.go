@@ -28,7 +28,7 @@ func (b *backend) agentKeys(id string) []string {
 	return []string{b.key(agents, id), b.key(registrations, id)}
 }
 
-// incarnation returns that of an agent's registration, or 0 if the view has none.
+// incarnation returns the incarnation of an agent's registration, or 0 if the view has none.
 func (b *backend) incarnation(v view, id string) driver.Incarnation {
 	if pair := v[b.key(registrations, id)]; pair != nil {
 		return driver.Incarnation(pair.CreateIndex)
@@ -36,7 +36,8 @@ func (b *backend) incarnation(v view, id string) driver.Incarnation {
 	return 0
 }
 
-// unregister returns the operations that remove an agent, all but its address.
+// unregister returns the operations that remove an agent's keys other than its address, and the
+// session to destroy afterwards.
 func (b *backend) unregister(v view, id string) (ops []*api.KVTxnOp, session string) {
 	for _, key := range b.agentKeys(id) {
 		ops = append(ops, v.check(key), remove(key))
@@ -45,7 +46,7 @@ func (b *backend) unregister(v view, id string) (ops []*api.KVTxnOp, session str
 }
 
 func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) error {
-	return driver.Retry(ctx, func() error { return b.register(ctx, agent) })
+	return b.retry(ctx, func(ctx context.Context) error { return b.register(ctx, agent) })
 }
 
 func (b *backend) register(ctx context.Context, agent metastore.AgentInfo) error {
@@ -59,7 +60,8 @@ func (b *backend) register(ctx context.Context, agent metastore.AgentInfo) error
 	if err != nil {
 		return err
 	}
-	// An address key changes only along with its holder's record, so this swap guards it too.
+	// The swap fails if the record that driver.Heartbeat was given has changed. It guards the agent's
+	// address key too, which changes only along with that record.
 	ops := []*api.KVTxnOp{v.swap(key, encode(agentRecord(driver.Heartbeat(agent, stored.info(), now))))}
 	if stored.Address != agent.Address && stored.Address != "" {
 		ops = append(ops, remove(b.key(addresses, stored.Address)))
@@ -77,7 +79,9 @@ func (b *backend) register(ctx context.Context, agent metastore.AgentInfo) error
 	} else if err = b.renewSession(ctx, session); err == nil {
 		_, err = b.commit(ctx, ops...)
 	}
-	b.retire(ctx, evicted, err)
+	if mayHaveApplied(ctx, err) {
+		b.dropSession(ctx, evicted)
+	}
 	return err
 }
 
@@ -97,11 +101,12 @@ func (b *backend) claimAddress(ctx context.Context, v view, agent metastore.Agen
 	switch {
 	case err != nil:
 		return nil, "", err
-	case holder.Address != agent.Address: // it has just let go, so the claim's own check decides
+	case holder.Address != agent.Address: // the holder has just given the address up, so the claim's own check decides
 		return []*api.KVTxnOp{claim}, "", nil
 	case driver.AgentLive(holder.info(), now):
 		return nil, "", driver.AddressTaken(agent.Address, id)
 	}
+	// The checks on the holder's keys keep the verdict of driver.AgentLive: any heartbeat fails them.
 	ops, evicted = b.unregister(v, id)
 	return append(ops, claim), evicted, b.skew.Check()
 }
@@ -132,7 +137,7 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 // session unlocks them all.
 func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 	key := b.key(agents, id)
-	return driver.Retry(ctx, func() error {
+	return b.retry(ctx, func(ctx context.Context) error {
 		v, err := b.read(ctx, b.agentKeys(id)...)
 		if err != nil || v[key] == nil {
 			return err
@@ -145,8 +150,9 @@ func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 		if stored.Address != "" {
 			ops = append(ops, remove(b.key(addresses, stored.Address)))
 		}
-		_, err = b.commit(ctx, ops...)
-		b.retire(ctx, session, err)
+		if _, err = b.commit(ctx, ops...); mayHaveApplied(ctx, err) {
+			b.dropSession(ctx, session)
+		}
 		return err
 	})
 }

@@ -13,7 +13,7 @@
 //	format                      the format's version
 //	deletions                   changed by every DeleteTopic
 //	topics/TOPIC                the topic
-//	shapes/TOPIC                its ID, partition count and base epoch: all that other calls need
+//	shapes/TOPIC                its header: the ID, partition count and base epoch
 //	watermarks/TOPIC/P          absent means 0
 //	segments/TOPIC/P/END        a segment, under its EndOffset
 //	pages/TOPIC/P/{index,tail,END}  the EndOffsets, in sorted pages
@@ -31,7 +31,7 @@
 // read. A write whose reply is lost is never sent again. A handle may decide from the entries it
 // last saw and skip the read, but only to write: the checks then vouch for them.
 //
-// Every write under a topic checks its shape, and DeleteTopic removes that with all the rest in one
+// Every write under a topic checks its header, and DeleteTopic removes that with all the rest in one
 // transaction, so nothing outlives a topic. Until then lease keys are never deleted and each grant
 // checks the last, so no epoch repeats, however late a request arrives. A fenced write checks the
 // lease key. CreateTopic checks "deletions", so a late copy cannot bring a deleted ID back.
@@ -44,6 +44,14 @@
 // An agent's incarnation is the CreateIndex of its registration, which Consul never repeats, so
 // deleting that key ends all the agent's leases for good.
 //
+// Fenced writes check a lease key but never write it, so no number of them can make a renewal's
+// compare-and-swap fail.
+//
 // Consul lists by prefix only, so each partition has a two-level index of its segments, changed in
 // the transaction that changes them. See page.
+//
+// # Connections
+//
+// Requests go through package httpconn, which gives coordination a lane of its own and replaces
+// connections that have gone silent.
 package consul

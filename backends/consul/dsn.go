@@ -17,8 +17,8 @@ var (
 	datacenterPattern = regexp.MustCompile(`^[A-Za-z0-9_-]*$`)
 )
 
-// parseDSN lays a DSN over Consul's environment variables. Its errors repeat nothing of the DSN's
-// place, where a mistyped token may have landed.
+// parseDSN reads a DSN, and takes what it leaves out from Consul's environment variables. Its errors
+// repeat nothing of the host or prefix, where a mistyped token may have landed.
 func parseDSN(source string) (Config, error) {
 	place, params, err := driver.SplitDSN(source)
 	if err != nil {

@@ -1,75 +1,120 @@
 package consul
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/httpconn"
 	"github.com/metastore/metastore/driver"
 )
 
+// maxErrorText is how many characters of an error page are repeated.
+const maxErrorText = 300
+
 var (
 	errRolledBack = errors.New("the transaction was rolled back")
-	errHidden     = driver.Denied(errors.New("the ACL token may not read the keys under the prefix"))
+	errHidden     = driver.Denied(errors.New("the ACL token may not read all the keys under the prefix"))
 )
-
-// The api package drops a transaction's HTTP status, so Consul's wording is all there is to go by.
-// Escaped names hold no space, and so cannot pass for any of it.
-var (
-	denials = []string{"Permission denied", "ACL not found"}
-	// Consul gives these before it acts on a request.
-	throttles = []string{"rate limit exceeded", "too many concurrent connections"}
-)
-
-func mentions(text string, phrases []string) bool {
-	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
-}
 
 func foreign(key string) error {
 	return fmt.Errorf("%w: key %q is not one that this library wrote", metastore.ErrIncompatible, key)
 }
 
-// classify turns a failed request into the contract's error. Whatever is not known to have been
-// refused may have applied, "leadership lost" included.
-func (b *backend) classify(err error) error {
-	text := err.Error()
-	if b.token != "" && strings.Contains(text, b.token) {
-		err = redacted{err, strings.ReplaceAll(text, b.token, "[token]")}
+// failureKind says what became of a failed request, and whether sending it again may help.
+type failureKind int
+
+const (
+	// lasting is a failure that a prompt repeat would meet too. The request may have applied.
+	lasting failureKind = iota
+	// interrupted is a failure that may soon pass. The request may have applied.
+	interrupted
+	// notSent means that no connection could be made.
+	notSent
+	// throttled means that a rate limit refused the request before Consul acted on it.
+	throttled
+	// denied means that the credentials or the caller's address were refused.
+	denied
+	// rejected means that the request is malformed or too large for this agent.
+	rejected
+)
+
+func kindOf(err error) failureKind {
+	if status, ok := errors.AsType[api.StatusError](err); ok {
+		return kindOfStatus(status)
 	}
-	status, _ := errors.AsType[api.StatusError](err)
+	netErr, _ := errors.AsType[net.Error](err)
+	op, _ := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
-	case status.Code == http.StatusForbidden || mentions(text, denials) || strings.HasSuffix(text, "response code: 403"):
-		return driver.Denied(err)
-	case mentions(text, throttles):
-		return driver.Again(err)
+	case untrusted, errors.Is(err, http.ErrSchemeMismatch), errors.Is(err, httpconn.ErrClosed), netErr != nil && netErr.Timeout():
+		return lasting
+	case op == nil:
+		return interrupted
+	case op.Op == "remote error" && strings.Contains(op.Err.Error(), "certificate"): // crypto/tls exports no type for an alert
+		return denied
+	case op.Op == "dial" && errors.Is(err, fs.ErrPermission):
+		return denied
+	case op.Op == "dial":
+		return notSent
 	}
-	return driver.Unavailable(err)
+	return interrupted
 }
 
-// redacted is an error whose text held the token, as a proxy's error page may.
-type redacted struct {
-	cause error
-	text  string
+func kindOfStatus(status api.StatusError) failureKind {
+	switch status.Code {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
+		return denied
+	case http.StatusTooManyRequests:
+		return throttled
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusRequestURITooLong, http.StatusRequestHeaderFieldsTooLarge:
+		return rejected
+	case http.StatusInternalServerError, http.StatusServiceUnavailable:
+		// The leader's rate limit gives 503, or 500 through an older agent. So do a proxy that has
+		// lost the reply and a leader that was deposed mid-write, and only the text tells them apart.
+		if strings.Contains(status.Body, "rate limit exceeded") {
+			return throttled
+		}
+		return interrupted
+	case http.StatusRequestTimeout, http.StatusBadGateway, http.StatusGatewayTimeout:
+		return interrupted
+	}
+	return lasting
 }
 
-func (e redacted) Error() string { return e.text }
-func (e redacted) Unwrap() error { return e.cause }
+// statusError holds one printable line of a reply, without the request's credentials, which a
+// proxy's error page may repeat.
+func statusError(code int, body []byte, sent http.Header) api.StatusError {
+	text := string(body)
+	_, authorization, _ := strings.Cut(sent.Get("Authorization"), " ")
+	_, password, _ := (&http.Request{Header: sent}).BasicAuth()
+	for _, secret := range []string{sent.Get(tokenHeader), authorization, password} {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "[secret]")
+		}
+	}
+	words := strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) })
+	return api.StatusError{Code: code, Body: fmt.Sprintf("%.*s", maxErrorText, strings.Join(words, " "))}
+}
 
-// rolledBack is the error for a transaction that Consul answered and did not apply.
+// rolledBack returns the error for a transaction that Consul answered and did not apply. A failed
+// check and a denied operation both have status 409, so here the wording has to decide. Escaped
+// names hold no space, and cannot pass for it.
 func rolledBack(ops []*api.KVTxnOp, failures api.TxnErrors) error {
 	for _, failure := range failures {
-		if failure.OpIndex < 0 || failure.OpIndex >= len(ops) {
-			continue
+		if failure == nil || failure.OpIndex < 0 || failure.OpIndex >= len(ops) {
+			return driver.Unavailable(errors.New("the transaction failed at an operation that it does not have"))
 		}
 		switch op := ops[failure.OpIndex]; {
-		case mentions(failure.What, denials):
+		case strings.Contains(failure.What, "Permission denied"), strings.Contains(failure.What, "ACL not found"):
 			return driver.Denied(fmt.Errorf("%s %q: %s", op.Verb, op.Key, failure.What))
 		case op.Verb == api.KVGet: // only the format key is read that way
 			return fmt.Errorf("%w: the store is gone: %s", metastore.ErrIncompatible, failure.What)
@@ -79,12 +124,4 @@ func rolledBack(ops []*api.KVTxnOp, failures api.TxnErrors) error {
 		return driver.Unavailable(errors.New("the transaction failed without a reason"))
 	}
 	return driver.Again(fmt.Errorf("%w: %s", errRolledBack, failures[0].What))
-}
-
-// connectionBroke reports a failure that another connection may not meet, and that cost no wait.
-func connectionBroke(err error) bool {
-	if netErr, ok := errors.AsType[net.Error](err); ok {
-		return !netErr.Timeout()
-	}
-	return errors.Is(err, io.ErrUnexpectedEOF)
 }

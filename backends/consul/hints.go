@@ -1,13 +1,8 @@
 package consul
 
 import (
-	"context"
-	"errors"
 	"sync"
-
-	"github.com/hashicorp/consul/api"
-
-	"github.com/metastore/metastore/driver"
+	"time"
 )
 
 const maxHints = 4096
@@ -19,8 +14,11 @@ type hints struct {
 	entries view
 }
 
-// recall returns the entries of all the keys, or nil.
+// recall returns the entries of all the keys, or nil if there are no keys or one is not known.
 func (h *hints) recall(keys []string) view {
+	if len(keys) == 0 {
+		return nil
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	v := make(view, len(keys))
@@ -53,48 +51,9 @@ func (h *hints) keep(keys []string, v view) {
 	}
 }
 
-// updateHinted is update that first tries to do without the read. guess decides from hints, and
-// only a write that it proposes counts.
-func (b *backend) updateHinted(ctx context.Context, keys []string, guess, decide decision) error {
-	now := b.now()
-	if v := b.hints.recall(keys); v != nil {
-		if ops, err := guess(v, now); err == nil && len(ops) > 0 {
-			if err := b.commitAndKeep(ctx, keys, v, ops); !errors.Is(err, driver.ErrAgain) {
-				return err
-			}
-		}
-	}
-	return driver.Retry(ctx, func() error {
-		now := b.now()
-		v, err := b.read(ctx, keys...)
-		if err != nil {
-			return err
-		}
-		ops, err := decide(v, now)
-		if err != nil || len(ops) == 0 {
-			b.hints.keep(keys, v)
-			return err
-		}
-		return b.commitAndKeep(ctx, keys, v, ops)
-	})
-}
+func (h *hints) forget(keys []string) { h.keep(keys, nil) }
 
-func (b *backend) commitAndKeep(ctx context.Context, keys []string, v view, ops []*api.KVTxnOp) error {
-	results, err := b.commit(ctx, ops...)
-	if err != nil {
-		b.hints.keep(keys, nil)
-		return err
-	}
-	// A key's last result has its new index and session, but no value.
-	after := newView(results)
-	for _, op := range ops {
-		if op.Value == nil {
-			continue
-		}
-		if v[op.Key] = after[op.Key]; after[op.Key] != nil {
-			after[op.Key].Value = op.Value
-		}
-	}
-	b.hints.keep(keys, v)
-	return nil
-}
+// hintPolicy reports whether a write that is decided from these hints is likely to pass its checks.
+type hintPolicy func(v view, now time.Time) bool
+
+func anyHints(view, time.Time) bool { return true }

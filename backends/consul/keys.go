@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,7 +27,7 @@ type folder string
 
 const (
 	topics        folder = "topics/"
-	shapes        folder = "shapes/"
+	topicHeaders  folder = "shapes/"
 	watermarks    folder = "watermarks/"
 	segments      folder = "segments/"
 	pages         folder = "pages/"
@@ -37,9 +38,11 @@ const (
 	addresses     folder = "addresses/"
 )
 
+var allFolders = []folder{topics, topicHeaders, watermarks, segments, pages, offsets, leases, agents, registrations, addresses}
+
 var prefixPattern = regexp.MustCompile(`^([A-Za-z0-9_-][A-Za-z0-9_.-]*/)+$`)
 
-// layout spells a store's keys.
+// layout builds the names of a store's keys.
 type layout struct {
 	// root is never empty and ends in "/", so no tree under it reaches a neighbour.
 	root string
@@ -60,6 +63,18 @@ func (l layout) deletionsKey() string { return l.root + "deletions" + suffix }
 func (l layout) all(f folder) string              { return l.root + string(f) }
 func (l layout) key(f folder, name string) string { return l.all(f) + escape(name) + suffix }
 func (l layout) dir(f folder, name string) string { return l.all(f) + escape(name) + "/" }
+
+func (l layout) folders() []string {
+	paths := make([]string, len(allFolders))
+	for i, f := range allFolders {
+		paths[i] = l.all(f)
+	}
+	return paths
+}
+
+func (l layout) isFolder(path string) bool {
+	return slices.Contains(allFolders, folder(strings.TrimPrefix(path, l.root)))
+}
 
 func (l layout) watermarkKey(topic string, partition int32) string {
 	return l.dir(watermarks, topic) + partitionName(partition) + suffix
@@ -96,10 +111,10 @@ func (l layout) parseLeaseKey(path string) (metastore.LeaseKey, error) {
 	return key, nil
 }
 
-// partitionName is padded, so that a name less its last digit is the prefix of ten neighbours.
+// partitionName pads the number, so that a name without its last digit is the prefix of ten partitions.
 func partitionName(partition int32) string { return fmt.Sprintf("%05d", partition) }
 
-// offsetName is padded, so that keys sort as their offsets do.
+// offsetName pads the number, so that keys sort as their offsets do.
 func offsetName(offset int64) string { return fmt.Sprintf("%019d", offset) + suffix }
 
 // escape leaves only characters that every version of Consul and of its tools takes in a URL.

@@ -34,8 +34,9 @@ func (v view) term(path string, key metastore.LeaseKey, topicID string) (driver.
 	}}, err
 }
 
-// holders reads the registrations of agents that hold terms read earlier. One that still has the
-// term's incarnation had it all along, and one that has lost it never gets it back.
+// holders reads the registrations of agents that hold terms read earlier. The two reads need no
+// common snapshot: an agent that still has the term's incarnation had it all along, and an agent
+// that has lost it never gets it back.
 func (b *backend) holders(ctx context.Context, ids map[string]bool) (view, error) {
 	if len(ids) == 0 {
 		return view{}, nil
@@ -47,21 +48,23 @@ func (b *backend) holders(ctx context.Context, ids map[string]bool) (view, error
 	return b.read(ctx, keys...)
 }
 
-// fenceKeys returns the keys that fenced needs.
+// fenceKeys returns the keys that checkFence needs.
 func (b *backend) fenceKeys(topic string, fence metastore.Fence) []string {
 	if fence == metastore.Unfenced {
-		return []string{b.key(shapes, topic)}
+		return []string{b.key(topicHeaders, topic)}
 	}
-	return []string{b.key(shapes, topic), b.scopedKey(leases, fence.LeaseKey)}
+	return []string{b.key(topicHeaders, topic), b.scopedKey(leases, fence.LeaseKey)}
 }
 
-// fenced judges a write to a partition, and returns the checks that hold the verdict until it commits.
-func (b *backend) fenced(v view, topic string, partition int32, fence metastore.Fence) ([]*api.KVTxnOp, error) {
-	s, err := b.owner(v, topic, partition)
+// checkFence judges a write to a partition, and returns the checks that its transaction needs. They
+// restate driver.CheckFence as "the topic's header and the lease key are unchanged". That is
+// stricter than the rule: a renewal fails them too, and the write then reads again.
+func (b *backend) checkFence(v view, topic string, partition int32, fence metastore.Fence) ([]*api.KVTxnOp, error) {
+	header, err := b.headerFor(v, topic, partition)
 	if err != nil {
 		return nil, err
 	}
-	checks := []*api.KVTxnOp{v.check(b.key(shapes, topic))}
+	checks := []*api.KVTxnOp{v.check(b.key(topicHeaders, topic))}
 	if fence == metastore.Unfenced {
 		return checks, nil
 	}
@@ -70,22 +73,22 @@ func (b *backend) fenced(v view, topic string, partition int32, fence metastore.
 	if err != nil {
 		return nil, err
 	}
-	return append(checks, v.check(path)), driver.CheckFence(fence, s.ID, newest.Epoch)
+	return append(checks, v.check(path)), driver.CheckFence(fence, header.ID, newest.Epoch)
 }
 
 func (b *backend) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (metastore.PartitionLease, error) {
 	var none metastore.PartitionLease
-	shapeKey, path := b.key(shapes, key.Topic), b.scopedKey(leases, key)
+	headerKey, path := b.key(topicHeaders, key.Topic), b.scopedKey(leases, key)
 	now := b.now()
-	v, err := b.read(ctx, shapeKey, path)
+	v, err := b.read(ctx, headerKey, path)
 	if err != nil {
 		return none, err
 	}
-	s, err := decode[shape](v, shapeKey)
+	header, err := decode[topicHeader](v, headerKey)
 	if err != nil {
 		return none, err
 	}
-	term, err := v.term(path, key, s.ID)
+	term, err := v.term(path, key, header.ID)
 	if err == nil && term.Running(now) {
 		v, err = b.read(ctx, b.key(registrations, term.LeaderAgentID))
 	}
@@ -99,43 +102,43 @@ func (b *backend) GetPartitionLease(ctx context.Context, key metastore.LeaseKey)
 }
 
 func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	shapeKey, path := b.key(shapes, lease.Topic), b.scopedKey(leases, lease.LeaseKey)
+	headerKey, path := b.key(topicHeaders, lease.Topic), b.scopedKey(leases, lease.LeaseKey)
 	released := encode(termRecord{Epoch: lease.Epoch})
-	release := func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
-		if _, err := b.fenced(v, lease.Topic, lease.Partition, lease.Fence()); err != nil || slices.Equal(v[path].Value, released) {
+	release := func(_ context.Context, v view, _ time.Time) ([]*api.KVTxnOp, error) {
+		if _, err := b.checkFence(v, lease.Topic, lease.Partition, lease.Fence()); err != nil || slices.Equal(v[path].Value, released) {
 			return nil, err
 		}
-		return append(v.swapLocked(path, released, ""), v.check(shapeKey)), nil
+		return append(v.swapLocked(path, released, ""), v.check(headerKey)), nil
 	}
-	return b.updateHinted(ctx, []string{shapeKey, path}, release, release)
+	return b.update(ctx, []string{headerKey, path}, anyHints, release)
 }
 
 func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
-	shapePath, dir := b.all(shapes), b.all(leases)
+	headerPath, dir := b.all(topicHeaders), b.all(leases)
 	if filter.Topic != "" {
-		shapePath, dir = b.key(shapes, filter.Topic), b.dir(leases, filter.Topic)
+		headerPath, dir = b.key(topicHeaders, filter.Topic), b.dir(leases, filter.Topic)
 		if filter.ConsumerGroup != nil {
 			dir = b.scopeDir(leases, filter.Topic, *filter.ConsumerGroup)
 		}
 	}
 	now := b.now()
-	v, err := b.read(ctx, shapePath, dir, b.all(registrations))
+	v, err := b.read(ctx, headerPath, dir, b.all(registrations))
 	if err != nil {
 		return nil, err
 	}
 	var (
 		listed []metastore.PartitionLease
-		s      shape
+		header topicHeader
 	)
 	for _, path := range v.under(dir) {
 		key, err := b.parseLeaseKey(path)
-		if err == nil && s.Name != key.Topic {
-			s, err = decode[shape](v, b.key(shapes, key.Topic))
+		if err == nil && header.Name != key.Topic {
+			header, err = decode[topicHeader](v, b.key(topicHeaders, key.Topic))
 		}
 		if err != nil {
 			return nil, err
 		}
-		term, err := v.term(path, key, s.ID)
+		term, err := v.term(path, key, header.ID)
 		if err != nil {
 			return nil, err
 		}

@@ -21,12 +21,12 @@ type offsetRecord struct {
 }
 
 func (b *backend) CommitOffset(ctx context.Context, offset metastore.ConsumerOffset, fence metastore.Fence) error {
-	put := func(v view, now time.Time) ([]*api.KVTxnOp, error) {
-		checks, err := b.fenced(v, offset.Topic, offset.Partition, fence)
+	put := func(_ context.Context, v view, now time.Time) ([]*api.KVTxnOp, error) {
+		checks, err := b.checkFence(v, offset.Topic, offset.Partition, fence)
 		offset.CommittedAt = now
 		return append(checks, set(b.scopedKey(offsets, driver.OffsetKey(offset)), encode(offsetRecord(offset)))), err
 	}
-	return b.updateHinted(ctx, b.fenceKeys(offset.Topic, fence), put, put)
+	return b.update(ctx, b.fenceKeys(offset.Topic, fence), anyHints, put)
 }
 
 func (b *backend) ListConsumerOffsets(ctx context.Context, filter metastore.OffsetFilter) ([]metastore.ConsumerOffset, error) {
@@ -81,7 +81,7 @@ func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
 		for _, name := range some {
 			ops = append(ops, removeTree(b.scopeDir(offsets, name, group)))
 		}
-		err := driver.Retry(ctx, func() error {
+		err := b.retry(ctx, func(ctx context.Context) error {
 			_, err := b.commit(ctx, ops...)
 			return err
 		})

@@ -6,11 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
+	"io/fs"
+	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	"github.com/hashicorp/consul/api"
 
@@ -24,9 +26,6 @@ func init() { metastore.Register("consul", open) }
 const (
 	formatName    = "metastore"
 	formatVersion = 1
-	dialTimeout   = 5 * time.Second
-	// An agent hangs up on an address that has more than 200 connections.
-	maxConnections = 64
 )
 
 // Config is what a DSN says besides how to connect, for New.
@@ -35,9 +34,8 @@ type Config struct {
 	Prefix string
 	// NoMigrate is migrate=false: an empty prefix is ErrIncompatible, and is left empty.
 	NoMigrate bool
-	// ClientConfig is the value that api.NewClient made the client from. An api.Client hides the
-	// Date header of its replies, so without this there is no check of clock skew. With it,
-	// requests go through a copy of the client that shares its connections and sees the header.
+	// ClientConfig is the value that api.NewClient made the client from. Setting it turns on the
+	// check of clock skew.
 	ClientConfig *api.Config
 	// MaxClockSkew is max_clock_skew. 0 means 5 s. It needs ClientConfig.
 	MaxClockSkew time.Duration
@@ -45,19 +43,18 @@ type Config struct {
 
 type backend struct {
 	layout
-	client *api.Client
-	// owned is the HTTP client that Open made, or nil.
-	owned *http.Client
-	token string
-	now   func() time.Time
-	skew  *skew.Guard
-	// heard is the process's time of the last answered request, in Unix nanoseconds.
-	heard atomic.Int64
-	hints hints
+	client *agentClient
+	now    func() time.Time
+	skew   *skew.Guard
+	hints  hints
+	// partlyHidden is set if ACLs denied one of the folders when the store was opened.
+	partlyHidden bool
+	// minSessionTTL is the servers' session_ttl_min, once a refusal has shown it.
+	minSessionTTL atomic.Int64
 
-	mu      sync.Mutex
-	closed  bool
-	tidying sync.WaitGroup
+	mu       sync.Mutex
+	closed   bool
+	cleanUps sync.WaitGroup
 }
 
 var (
@@ -69,11 +66,19 @@ var (
 // and closing the store leaves its connections open. Set [Config.ClientConfig] to have clock skew
 // checked.
 func New(ctx context.Context, client *api.Client, cfg Config, opts ...metastore.Option) (*metastore.Store, error) {
-	b, err := attach(ctx, client, nil, cfg, driver.ResolveOptions(opts))
+	b, err := openBorrowed(ctx, client, cfg, driver.ResolveOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("consul.New: %w", err)
 	}
 	return metastore.New(b, opts...), nil
+}
+
+func openBorrowed(ctx context.Context, client *api.Client, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
+	if err := checkConfig(client, cfg); err != nil {
+		return nil, err
+	}
+	config := cmp.Or(cfg.ClientConfig, configOf(client))
+	return attach(ctx, newAgentClient(*config, client.Headers, true), cfg, opts, ignoredScope(config, client.Headers()))
 }
 
 func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
@@ -81,32 +86,52 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 	if err != nil {
 		return nil, err
 	}
-	transport := cfg.ClientConfig.Transport
-	transport.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
-	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost = maxConnections, maxConnections
+	config := cfg.ClientConfig
 	// The agent is usually local, where compressing costs more than it saves.
-	transport.DisableCompression = true
-	client, err := api.NewClient(cfg.ClientConfig)
+	config.Transport.DisableCompression = true
+	token, tokenFile := config.Token, config.TokenFile
+	client, err := api.NewClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("%w: Consul's environment variables: %w", metastore.ErrInvalid, err)
 	}
-	return attach(ctx, client, cfg.ClientConfig.HttpClient, cfg, opts)
+	if tokenFile == "" { // NewClient prefers the environment's file to a DSN's token that equals the environment's
+		config.Token = token
+	}
+	if strings.ContainsFunc(config.Token, unicode.IsControl) {
+		return nil, fmt.Errorf("%w: the token in %s or %s holds a line break or another control character",
+			metastore.ErrInvalid, api.HTTPTokenEnvName, api.HTTPTokenFileEnvName)
+	}
+	return attach(ctx, newAgentClient(*config, client.Headers, false), cfg, opts, append(ignoredScope(config, nil), misreadVariables(config)...))
 }
 
-func attach(ctx context.Context, client *api.Client, owned *http.Client, cfg Config, opts metastore.Options) (metastore.MetadataStore, error) {
+// attach opens the store, or closes the client. unheeded describes the settings that do not have
+// the effect that they ask for. They forbid making a store, but one that exists may be in use, so
+// it is opened with a warning.
+func attach(ctx context.Context, client *agentClient, cfg Config, opts metastore.Options, unheeded []string) (metastore.MetadataStore, error) {
 	keys, err := newLayout(cfg.Prefix)
-	if err := cmp.Or(err, checkConfig(client, cfg)); err != nil {
-		return nil, err
-	}
-	b := &backend{layout: keys, client: client, owned: owned, now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
+	b := &backend{layout: keys, client: client, now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
 	if cfg.ClientConfig != nil {
-		b.token = cfg.ClientConfig.Token
-		if b.client, err = watchDates(client, *cfg.ClientConfig, b.skew); err != nil {
-			return nil, fmt.Errorf("%w: ClientConfig: %w", metastore.ErrInvalid, err)
+		client.dates = b.skew
+	}
+	var ifEmpty error
+	if len(unheeded) > 0 {
+		ifEmpty = fmt.Errorf("%w: %s", metastore.ErrInvalid, strings.Join(unheeded, "; "))
+	} else if cfg.NoMigrate {
+		ifEmpty = driver.ErrNeedsSetup
+	}
+	if err == nil {
+		err = driver.Retry(ctx, func() error { return b.setUp(ctx, ifEmpty) })
+	}
+	if err == nil {
+		if err = b.checkReadable(ctx, b.folders()); errors.Is(err, fs.ErrPermission) {
+			b.partlyHidden, err = true, nil
 		}
 	}
-	if err := driver.Retry(ctx, func() error { return b.setUp(ctx, cfg.NoMigrate) }); err != nil {
+	if err != nil {
 		return nil, errors.Join(err, b.Close())
+	}
+	for _, setting := range unheeded {
+		slog.WarnContext(ctx, "metastore: using the Consul store that exists, although "+setting, "prefix", b.root)
 	}
 	return b, nil
 }
@@ -122,36 +147,14 @@ func checkConfig(client *api.Client, cfg Config) error {
 		rule = "MaxClockSkew needs ClientConfig"
 	case cfg.ClientConfig != nil && cfg.ClientConfig.HttpClient == nil:
 		rule = "ClientConfig must be the value that was passed to api.NewClient"
+	case cfg.ClientConfig == nil && configOf(client) == nil:
+		rule = "this version of consul/api needs ClientConfig"
+	case cfg.ClientConfig == nil && configOf(client).HttpClient == nil:
+		rule = "client must come from api.NewClient"
 	default:
 		return nil
 	}
 	return fmt.Errorf("%w: %s", metastore.ErrInvalid, rule)
-}
-
-// watchDates returns a copy of a client that shows guard the Date of each reply.
-func watchDates(client *api.Client, config api.Config, guard *skew.Guard) (*api.Client, error) {
-	httpClient := *config.HttpClient
-	httpClient.Transport = dateWatcher{cmp.Or(httpClient.Transport, http.DefaultTransport), guard}
-	config.HttpClient = &httpClient
-	watched, err := api.NewClient(&config)
-	if headers := client.Headers(); err == nil && headers != nil {
-		watched.SetHeaders(headers)
-	}
-	return watched, err
-}
-
-type dateWatcher struct {
-	next  http.RoundTripper
-	guard *skew.Guard
-}
-
-func (w dateWatcher) RoundTrip(request *http.Request) (*http.Response, error) {
-	sent := time.Now()
-	reply, err := w.next.RoundTrip(request)
-	if err == nil {
-		w.guard.Observe(reply.Header.Get("Date"), sent, time.Now())
-	}
-	return reply, err
 }
 
 type formatRecord struct {
@@ -159,8 +162,9 @@ type formatRecord struct {
 	Version int    `json:"version"`
 }
 
-// setUp accepts a store of this format, and makes one where the prefix holds nothing.
-func (b *backend) setUp(ctx context.Context, noMigrate bool) error {
+// setUp accepts a store of this format, and makes one where the prefix holds nothing, unless
+// ifEmpty gives a reason not to.
+func (b *backend) setUp(ctx context.Context, ifEmpty error) error {
 	key := b.formatKey()
 	found, err := b.query(ctx, getTree(key))
 	if err == nil && len(found) == 0 {
@@ -177,13 +181,8 @@ func (b *backend) setUp(ctx context.Context, noMigrate bool) error {
 	if len(v) > 0 {
 		return fmt.Errorf("%w: prefix %q holds keys that are not a store's", metastore.ErrIncompatible, b.root)
 	}
-	if noMigrate {
-		// ACLs hide keys without a word, but a check on a hidden key is denied aloud.
-		_, err := b.query(ctx, &api.KVTxnOp{Verb: api.KVCheckIndex, Key: key})
-		if err == nil || errors.Is(err, errRolledBack) {
-			return driver.ErrNeedsSetup
-		}
-		return err
+	if ifEmpty != nil {
+		return cmp.Or(b.checkReadable(ctx, []string{key}), ifEmpty)
 	}
 	_, err = b.commit(ctx, v.swap(key, encode(formatRecord{formatName, formatVersion})))
 	return err
@@ -200,14 +199,13 @@ func checkFormat(pair *api.KVPair) error {
 	return nil
 }
 
-// Close ends no session: they belong to registrations, which outlive every handle.
+// Close ends the requests under way and closes the handle's own connections. It ends no session,
+// because sessions belong to registrations, which outlive every handle.
 func (b *backend) Close() error {
 	b.mu.Lock()
 	b.closed = true
 	b.mu.Unlock()
-	b.tidying.Wait()
-	if b.owned != nil {
-		b.owned.CloseIdleConnections()
-	}
+	b.cleanUps.Wait()
+	b.client.transport.Close()
 	return nil
 }

@@ -12,8 +12,8 @@ import (
 
 const (
 	pageSize = 256
-	// maxSeeks bounds the reads that chase a page while writers move it.
-	maxSeeks = 4
+	// maxPageReads bounds the reads that chase a page while writers move it.
+	maxPageReads = 4
 )
 
 // page is a sorted run of a partition's EndOffsets, in a snapshot with the index that led to it.
@@ -37,23 +37,23 @@ func (p page) indexKey() string { return p.dir + "index" + suffix }
 func (p page) tailKey() string  { return p.dir + "tail" + suffix }
 func (p page) isTail() bool     { return p.at == len(p.index) }
 
-// from returns the page's ends that are not below an offset.
+// from returns the page's EndOffsets that are not below an offset.
 func (p page) from(offset int64) []int64 {
 	i, _ := slices.BinarySearch(p.ends, offset)
 	return p.ends[i:]
 }
 
-// seek returns the page for an offset, and the checks that a write under the fence needs. It tries
+// findPage returns the page for an offset, and the checks that a write under the fence needs. It tries
 // the tail first, where appends and recent lookups land.
-func (b *backend) seek(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (page, []*api.KVTxnOp, error) {
+func (b *backend) findPage(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (page, []*api.KVTxnOp, error) {
 	p := page{dir: b.partitionDir(pages, topic, partition)}
 	p.key = p.tailKey()
-	for range maxSeeks {
+	for range maxPageReads {
 		v, err := b.read(ctx, append(b.fenceKeys(topic, fence), p.indexKey(), p.key)...)
 		if err != nil {
 			return p, nil, err
 		}
-		checks, err := b.fenced(v, topic, partition, fence)
+		checks, err := b.checkFence(v, topic, partition, fence)
 		if err != nil {
 			return p, nil, err
 		}
@@ -69,11 +69,11 @@ func (b *backend) seek(ctx context.Context, topic string, partition int32, offse
 		if p.key != tried {
 			continue
 		}
-		s, err := b.owner(v, topic, partition)
+		header, err := b.headerFor(v, topic, partition)
 		if err != nil {
 			return p, nil, err
 		}
-		p.view, p.topicID = v, s.ID
+		p.view, p.topicID = v, header.ID
 		if p.ends, err = decode[[]int64](v, p.key); err == nil && !p.isTail() && !slices.Contains(p.ends, p.index[p.at]) {
 			err = foreign(p.key)
 		}
@@ -82,7 +82,7 @@ func (b *backend) seek(ctx context.Context, topic string, partition int32, offse
 	return p, nil, driver.ErrAgain
 }
 
-// insert returns the operations that add an end to the page, splitting it if it is full.
+// insert returns the operations that add an EndOffset to the page, splitting it if it is full.
 func (p page) insert(end int64) []*api.KVTxnOp {
 	i, _ := slices.BinarySearch(p.ends, end)
 	ends := slices.Insert(slices.Clone(p.ends), i, end)
@@ -101,7 +101,7 @@ func (p page) insert(end int64) []*api.KVTxnOp {
 	}
 }
 
-// drop returns the operations, three at most, that take the first n ends off the first page.
+// drop returns the operations, three at most, that take the first n EndOffsets off the first page.
 func (p page) drop(n int) []*api.KVTxnOp {
 	if n < len(p.ends) || p.isTail() {
 		return []*api.KVTxnOp{p.view.swap(p.key, encode(p.ends[n:]))}

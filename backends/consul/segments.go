@@ -47,8 +47,8 @@ func (b *backend) fetch(ctx context.Context, topic string, partition int32, p pa
 			return nil, err
 		}
 		for _, key := range keys {
-			// A segment never changes, so one no younger than the page is the one it meant.
-			if v[key] == nil || v[key].CreateIndex > p.view[p.key].ModifyIndex && !b.stillHas(ctx, p) {
+			// A segment never changes, so one that is no younger than the page is the one that the page lists.
+			if v[key] == nil || v[key].CreateIndex > p.view[p.key].ModifyIndex && !b.pageUnchanged(ctx, p) {
 				return nil, driver.ErrAgain
 			}
 			r, err := decode[segmentRecord](v, key)
@@ -61,9 +61,9 @@ func (b *backend) fetch(ctx context.Context, topic string, partition int32, p pa
 	return found, nil
 }
 
-// stillHas reports whether a page is known to be unchanged. After "consul kv import" a segment can
+// pageUnchanged reports whether a page is known to be unchanged. After "consul kv import" a segment can
 // be younger than its page without having been replaced.
-func (b *backend) stillHas(ctx context.Context, p page) bool {
+func (b *backend) pageUnchanged(ctx context.Context, p page) bool {
 	_, err := b.query(ctx, p.view.check(p.key))
 	return err == nil
 }
@@ -71,8 +71,8 @@ func (b *backend) stillHas(ctx context.Context, p page) bool {
 func (b *backend) AddSegment(ctx context.Context, segment metastore.SegmentInfo, fence metastore.Fence) error {
 	segment.CreatedAt = driver.OrNow(segment.CreatedAt, b.now())
 	topic, partition := segment.Topic, segment.Partition
-	return driver.Retry(ctx, func() error {
-		p, checks, err := b.seek(ctx, topic, partition, segment.BaseOffset, fence)
+	return b.retry(ctx, func(ctx context.Context) error {
+		p, checks, err := b.findPage(ctx, topic, partition, segment.BaseOffset, fence)
 		if err != nil {
 			return err
 		}
@@ -84,6 +84,8 @@ func (b *backend) AddSegment(ctx context.Context, segment metastore.SegmentInfo,
 		if store, err := driver.PlaceSegment(segment, next); !store {
 			return err
 		}
+		// The swap of the page keeps the verdict of driver.PlaceSegment: an overlapping segment would
+		// have rewritten that page.
 		ops := append(checks, set(b.segmentKey(topic, partition, segment.EndOffset), encode(segmentRecord(segment))))
 		_, err = b.commit(ctx, append(ops, p.insert(segment.EndOffset)...)...)
 		return err
@@ -98,7 +100,7 @@ func (b *backend) ListSegments(ctx context.Context, topic string, partition int3
 		limit = math.MaxInt
 	}
 	var found []metastore.SegmentInfo
-	err := b.eachPage(ctx, topic, partition, metastore.Unfenced, &from, func(p page, _ []*api.KVTxnOp) (bool, error) {
+	err := b.eachPage(ctx, topic, partition, metastore.Unfenced, &from, func(ctx context.Context, p page, _ []*api.KVTxnOp) (bool, error) {
 		ends := p.from(from)
 		some, err := b.fetch(ctx, topic, partition, p, ends[:min(limit-len(found), len(ends))])
 		if found = append(found, some...); err != nil || p.isTail() || len(found) == limit || p.index[p.at] == math.MaxInt64 {
@@ -112,9 +114,9 @@ func (b *backend) ListSegments(ctx context.Context, topic string, partition int3
 
 func (b *backend) allSegments(ctx context.Context, topic string, partition int32) ([]metastore.SegmentInfo, error) {
 	dir := b.partitionDir(segments, topic, partition)
-	v, err := b.read(ctx, b.key(shapes, topic), dir)
+	v, err := b.read(ctx, b.key(topicHeaders, topic), dir)
 	if err == nil {
-		_, err = b.owner(v, topic, partition)
+		_, err = b.headerFor(v, topic, partition)
 	}
 	if err != nil {
 		return nil, err
@@ -123,9 +125,9 @@ func (b *backend) allSegments(ctx context.Context, topic string, partition int32
 }
 
 func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (deleted int, err error) {
-	err = b.eachPage(ctx, topic, partition, fence, new(int64(0)), func(p page, ops []*api.KVTxnOp) (bool, error) {
-		doomed := len(p.ends) - len(p.from(offset))
-		n := min(doomed, deletesPerStep)
+	err = b.eachPage(ctx, topic, partition, fence, new(int64(0)), func(ctx context.Context, p page, ops []*api.KVTxnOp) (bool, error) {
+		expired := len(p.ends) - len(p.from(offset))
+		n := min(expired, deletesPerStep)
 		if n == 0 {
 			return false, nil
 		}
@@ -136,18 +138,18 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 			return false, err
 		}
 		deleted += n
-		return n < doomed || n == len(p.ends) && !p.isTail(), nil
+		return n < expired || n == len(p.ends) && !p.isTail(), nil
 	})
 	return deleted, err
 }
 
 // eachPage gives step the page for *offset and the fence's checks, for as long as it asks for more.
 // It does not carry on into a new topic of the same name.
-func (b *backend) eachPage(ctx context.Context, topic string, partition int32, fence metastore.Fence, offset *int64, step func(page, []*api.KVTxnOp) (more bool, err error)) (err error) {
+func (b *backend) eachPage(ctx context.Context, topic string, partition int32, fence metastore.Fence, offset *int64, step func(context.Context, page, []*api.KVTxnOp) (more bool, err error)) (err error) {
 	topicID := ""
 	for more := true; more && err == nil; {
-		err = driver.Retry(ctx, func() error {
-			p, checks, err := b.seek(ctx, topic, partition, *offset, fence)
+		err = b.retry(ctx, func(ctx context.Context) error {
+			p, checks, err := b.findPage(ctx, topic, partition, *offset, fence)
 			if err != nil {
 				return err
 			}
@@ -155,7 +157,7 @@ func (b *backend) eachPage(ctx context.Context, topic string, partition int32, f
 				return driver.ErrNoPartition
 			}
 			topicID = p.topicID
-			more, err = step(p, checks)
+			more, err = step(ctx, p, checks)
 			return err
 		})
 	}

@@ -22,8 +22,9 @@ type topicRecord struct {
 	BaseEpoch      int64             `json:"base_epoch"`
 }
 
-// shape spares the frequent calls a topic's Config. The zero shape is a missing topic.
-type shape struct {
+// topicHeader is the part of a topic that calls on its partitions need. It is stored apart, so that they
+// do not read the topic's Config. The zero value stands for a missing topic.
+type topicHeader struct {
 	Name           string `json:"name"`
 	ID             string `json:"id"`
 	PartitionCount int32  `json:"partitions"`
@@ -33,7 +34,7 @@ type shape struct {
 func (b *backend) putTopic(v view, t metastore.Topic) []*api.KVTxnOp {
 	return []*api.KVTxnOp{
 		v.swap(b.key(topics, t.Name), encode(topicRecord(t))),
-		set(b.key(shapes, t.Name), encode(shape{t.Name, t.ID, t.PartitionCount, t.BaseEpoch})),
+		set(b.key(topicHeaders, t.Name), encode(topicHeader{t.Name, t.ID, t.PartitionCount, t.BaseEpoch})),
 	}
 }
 
@@ -46,18 +47,18 @@ func (b *backend) topicIn(v view, name string) (metastore.Topic, error) {
 	return metastore.Topic(r), err
 }
 
-// owner returns the shape of the topic of a partition that exists.
-func (b *backend) owner(v view, topic string, partition int32) (shape, error) {
-	s, err := decode[shape](v, b.key(shapes, topic))
-	if err == nil && partition >= s.PartitionCount {
+// headerFor returns a topic's header, or driver.ErrNoPartition unless the topic has the partition.
+func (b *backend) headerFor(v view, topic string, partition int32) (topicHeader, error) {
+	header, err := decode[topicHeader](v, b.key(topicHeaders, topic))
+	if err == nil && partition >= header.PartitionCount {
 		err = driver.ErrNoPartition
 	}
-	return s, err
+	return header, err
 }
 
 func (b *backend) CreateTopic(ctx context.Context, topic metastore.Topic) (metastore.Topic, error) {
 	key := b.key(topics, topic.Name)
-	err := b.update(ctx, []string{key, b.deletionsKey()}, func(v view, now time.Time) ([]*api.KVTxnOp, error) {
+	err := b.update(ctx, []string{key, b.deletionsKey()}, nil, func(_ context.Context, v view, now time.Time) ([]*api.KVTxnOp, error) {
 		if v[key] == nil {
 			topic.CreatedAt = driver.OrNow(topic.CreatedAt, now)
 			return append(b.putTopic(v, topic), v.check(b.deletionsKey())), nil
@@ -91,15 +92,15 @@ func (b *backend) ListTopics(ctx context.Context) ([]metastore.Topic, error) {
 }
 
 func (b *backend) topicNames(ctx context.Context) ([]string, error) {
-	v, err := b.read(ctx, b.all(shapes))
+	v, err := b.read(ctx, b.all(topicHeaders))
 	if err != nil {
 		return nil, err
 	}
-	return decodeAll(v, b.all(shapes), func(s shape) string { return s.Name })
+	return decodeAll(v, b.all(topicHeaders), func(header topicHeader) string { return header.Name })
 }
 
 func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore.TopicUpdate) (updated metastore.Topic, err error) {
-	err = b.update(ctx, []string{b.key(topics, name)}, func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
+	err = b.update(ctx, []string{b.key(topics, name)}, nil, func(_ context.Context, v view, _ time.Time) ([]*api.KVTxnOp, error) {
 		stored, err := b.topicIn(v, name)
 		if err != nil {
 			return nil, err
@@ -111,8 +112,8 @@ func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore
 }
 
 func (b *backend) DeleteTopic(ctx context.Context, name string) error {
-	key := b.key(shapes, name)
-	return b.update(ctx, []string{key}, func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
+	key := b.key(topicHeaders, name)
+	return b.update(ctx, []string{key}, nil, func(_ context.Context, v view, _ time.Time) ([]*api.KVTxnOp, error) {
 		if v[key] == nil {
 			return nil, driver.ErrNoTopic
 		}
@@ -127,9 +128,9 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 
 func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
 	key := b.watermarkKey(topic, partition)
-	v, err := b.read(ctx, b.key(shapes, topic), key)
+	v, err := b.read(ctx, b.key(topicHeaders, topic), key)
 	if err == nil {
-		_, err = b.owner(v, topic, partition)
+		_, err = b.headerFor(v, topic, partition)
 	}
 	if err != nil {
 		return metastore.Partition{}, err
@@ -139,17 +140,17 @@ func (b *backend) GetPartition(ctx context.Context, topic string, partition int3
 }
 
 func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
-	key := b.key(shapes, topic)
+	key := b.key(topicHeaders, topic)
 	v, err := b.read(ctx, key, b.dir(watermarks, topic))
 	if err != nil {
 		return nil, err
 	}
-	s, err := decode[shape](v, key)
-	if err != nil || s.PartitionCount <= 0 {
+	header, err := decode[topicHeader](v, key)
+	if err != nil || header.PartitionCount <= 0 {
 		return nil, cmp.Or(err, driver.ErrNoTopic)
 	}
-	partitions := make([]metastore.Partition, s.PartitionCount)
-	for id := range s.PartitionCount {
+	partitions := make([]metastore.Partition, header.PartitionCount)
+	for id := range header.PartitionCount {
 		watermark, err := decode[int64](v, b.watermarkKey(topic, id))
 		if err != nil {
 			return nil, err
@@ -161,8 +162,8 @@ func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore
 
 func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
 	key := b.watermarkKey(topic, partition)
-	raise := func(v view, _ time.Time) ([]*api.KVTxnOp, error) {
-		checks, err := b.fenced(v, topic, partition, fence)
+	raise := func(_ context.Context, v view, _ time.Time) ([]*api.KVTxnOp, error) {
+		checks, err := b.checkFence(v, topic, partition, fence)
 		if err != nil {
 			return nil, err
 		}
@@ -171,5 +172,5 @@ func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partiti
 		}
 		return append(checks, v.swap(key, encode(offset))), nil
 	}
-	return b.updateHinted(ctx, append(b.fenceKeys(topic, fence), key), raise, raise)
+	return b.update(ctx, append(b.fenceKeys(topic, fence), key), anyHints, raise)
 }

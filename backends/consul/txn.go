@@ -3,85 +3,68 @@ package consul
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/driver"
 )
 
 const (
-	// maxOps is what a transaction holds before Consul 1.14.
+	// maxOps is how many operations a transaction may hold before Consul 1.14.
 	maxOps = 64
-	// maxReads leaves room for the format key.
-	maxReads       = maxOps - 1
-	requestTimeout = 30 * time.Second
-	harmlessTries  = 3
+	// maxReads leaves room in a transaction for the format key.
+	maxReads = maxOps - 1
 )
 
-// request makes one request. Neither the api package nor net/http repeats a PUT that was sent.
-func (b *backend) request(ctx context.Context, send func(context.Context) error) error {
-	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	err := send(bounded)
-	switch {
-	case err == nil:
-		b.heard.Store(time.Now().UnixNano())
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
-	}
-	return b.classify(err)
-}
-
-// harmless makes a request that may apply twice, and repeats it if its connection breaks.
-func (b *backend) harmless(ctx context.Context, send func(context.Context) error) (err error) {
-	for range harmlessTries {
-		if err = b.request(ctx, send); !connectionBroke(err) {
-			break
-		}
-	}
-	return err
+// txnReply is the body of a transaction's reply.
+type txnReply struct {
+	api.TxnResponse
+	// ResultsFilteredByACLs is set from Consul 1.11 on. Other endpoints report it in a header.
+	ResultsFilteredByACLs bool
 }
 
 // commit applies operations atomically. It gives driver.ErrAgain only if nothing was applied.
 func (b *backend) commit(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
-	return b.transact(ctx, b.request, api.QueryOptions{}, ops)
+	return b.transact(ctx, false, ops)
 }
 
-// query reads one snapshot from a leader that has confirmed it still leads.
+// query reads one snapshot from a leader that has confirmed that it still leads.
 func (b *backend) query(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
-	return b.transact(ctx, b.harmless, api.QueryOptions{RequireConsistent: true}, ops)
+	return b.transact(ctx, true, ops)
 }
 
-type sender func(context.Context, func(context.Context) error) error
-
-func (b *backend) transact(ctx context.Context, send sender, options api.QueryOptions, ops []*api.KVTxnOp) ([]*api.KVPair, error) {
-	txn := make(api.TxnOps, len(ops))
+func (b *backend) transact(ctx context.Context, readOnly bool, ops []*api.KVTxnOp) ([]*api.KVPair, error) {
+	txn := make([]struct{ KV *api.KVTxnOp }, len(ops))
 	for i, op := range ops {
-		txn[i] = &api.TxnOp{KV: op}
+		txn[i].KV = op
 	}
-	var (
-		applied bool
-		reply   *api.TxnResponse
-		meta    *api.QueryMeta
-	)
-	err := send(ctx, func(ctx context.Context) (err error) {
-		applied, reply, meta, err = b.client.Txn().Txn(txn, options.WithContext(ctx))
-		return err
+	body, err := json.Marshal(txn)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := b.client.do(ctx, request{
+		method: http.MethodPut, path: "/v1/txn", body: body, consistent: readOnly, repeatable: readOnly, alsoAnswer: http.StatusConflict,
 	})
+	if err != nil {
+		return nil, err
+	}
+	outcome, err := parse[txnReply](answer)
 	switch {
 	case err != nil:
 		return nil, err
-	case !applied:
-		return nil, rolledBack(ops, reply.Errors)
-	case options.RequireConsistent && meta.ResultsFilteredByACLs:
+	case answer.status == http.StatusConflict:
+		return nil, rolledBack(ops, outcome.Errors)
+	case readOnly && (outcome.ResultsFilteredByACLs || answer.header.Get("X-Consul-Results-Filtered-By-ACLs") == "true"):
 		return nil, errHidden
 	}
-	pairs := make([]*api.KVPair, 0, len(reply.Results))
-	for _, result := range reply.Results {
+	pairs := make([]*api.KVPair, 0, len(outcome.Results))
+	for _, result := range outcome.Results {
 		if result != nil && result.KV != nil {
 			pairs = append(pairs, result.KV)
 		}
@@ -89,8 +72,8 @@ func (b *backend) transact(ctx context.Context, send sender, options api.QueryOp
 	return pairs, nil
 }
 
-// read returns one snapshot of up to maxReads keys or folders. The format key goes along: ACLs drop
-// entries silently, and would otherwise make a store that may not be read look empty.
+// read returns one snapshot of up to maxReads keys or folders. It reads the format key too, because
+// ACLs drop entries silently, and a store that may not be read would otherwise look empty.
 func (b *backend) read(ctx context.Context, paths ...string) (view, error) {
 	format := b.formatKey()
 	ops := []*api.KVTxnOp{{Verb: api.KVGet, Key: format}}
@@ -109,131 +92,101 @@ func (b *backend) read(ctx context.Context, paths ...string) (view, error) {
 	if v[format] == nil {
 		return nil, errHidden
 	}
-	return v, checkFormat(v[format])
+	if err := checkFormat(v[format]); err != nil {
+		return nil, err
+	}
+	return v, b.checkReadable(ctx, b.maybeHidden(paths, pairs))
+}
+
+// maybeHidden returns the paths that came back empty and are worth a request to ask why, since
+// Consul before 1.11 does not report filtering. Those are the top-level folders, or any path if
+// the token is known to be denied a folder.
+func (b *backend) maybeHidden(paths []string, found []*api.KVPair) (empty []string) {
+	for _, path := range paths {
+		if (b.partlyHidden || b.isFolder(path)) && !slices.ContainsFunc(found, func(p *api.KVPair) bool { return strings.HasPrefix(p.Key, path) }) {
+			empty = append(empty, path)
+		}
+	}
+	return empty
+}
+
+// checkReadable gives a denial if the token may not read one of the paths. Consul filters what a
+// get returns, but refuses a check of an index outright, whether or not the key exists.
+func (b *backend) checkReadable(ctx context.Context, paths []string) error {
+	if len(paths) == 0 {
+		return nil
+	}
+	ops := make([]*api.KVTxnOp, len(paths))
+	for i, path := range paths {
+		ops[i] = &api.KVTxnOp{Verb: api.KVCheckIndex, Key: path}
+	}
+	if _, err := b.query(ctx, ops...); !errors.Is(err, errRolledBack) {
+		return err
+	}
+	return nil
+}
+
+// retry runs a step that reads, decides and writes, until no check fails. Each try waits for one
+// turn and makes all its requests in it. If the write queued again behind thousands of others, the
+// next renewal of its lease would fail its check every time.
+func (b *backend) retry(ctx context.Context, step func(context.Context) error) error {
+	return driver.Retry(ctx, func() error {
+		ctx, leave, err := b.client.admit(ctx)
+		if err != nil {
+			return err
+		}
+		defer leave()
+		return step(ctx)
+	})
 }
 
 // decision returns the operations that carry out a call, checks included, or none if it has
 // nothing to write.
-type decision func(v view, now time.Time) ([]*api.KVTxnOp, error)
+type decision func(ctx context.Context, v view, now time.Time) ([]*api.KVTxnOp, error)
 
 // update reads keys, decides and commits, until no check fails.
-func (b *backend) update(ctx context.Context, keys []string, decide decision) error {
-	return driver.Retry(ctx, func() error {
+//
+// With a hintPolicy it remembers the keys as hints, and first tries to decide from those without
+// a read. Only a write counts then, because its checks vouch for the hints.
+func (b *backend) update(ctx context.Context, keys []string, trust hintPolicy, decide decision) error {
+	var remembered []string
+	if trust != nil {
+		remembered = keys
+	}
+	try := func(ctx context.Context, v view, now time.Time) (wrote bool, err error) {
+		ops, err := decide(ctx, v, now)
+		if err != nil || len(ops) == 0 {
+			return false, err
+		}
+		results, err := b.commit(ctx, ops...)
+		if err != nil {
+			b.hints.forget(remembered)
+		} else {
+			b.hints.keep(remembered, v.after(ops, results))
+		}
+		return true, err
+	}
+	return b.retry(ctx, func(ctx context.Context) error {
 		now := b.now()
+		if v := b.hints.recall(remembered); v != nil && trust(v, now) {
+			if wrote, err := try(ctx, v, now); wrote && !isContention(err) {
+				return err
+			}
+			now = b.now()
+		}
 		v, err := b.read(ctx, keys...)
 		if err != nil {
 			return err
 		}
-		ops, err := decide(v, now)
-		if err == nil && len(ops) > 0 {
-			_, err = b.commit(ctx, ops...)
+		wrote, err := try(ctx, v, now)
+		if !wrote {
+			b.hints.keep(remembered, v)
 		}
 		return err
 	})
 }
 
-// view holds entries by key.
-type view map[string]*api.KVPair
-
-func newView(pairs []*api.KVPair) view {
-	v := make(view, len(pairs))
-	for _, pair := range pairs {
-		v[pair.Key] = pair
-	}
-	return v
-}
-
-// under returns the keys of the records in a folder, sorted.
-func (v view) under(dir string) []string {
-	var keys []string
-	for key := range v {
-		if strings.HasPrefix(key, dir) && strings.HasSuffix(key, suffix) {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys
-}
-
-// session returns the ID of the session that locks a key, or "".
-func (v view) session(key string) string {
-	if pair := v[key]; pair != nil {
-		return pair.Session
-	}
-	return ""
-}
-
-// check fails the transaction unless a key is as the view has it, there or not.
-func (v view) check(key string) *api.KVTxnOp {
-	if pair := v[key]; pair != nil {
-		return &api.KVTxnOp{Verb: api.KVCheckIndex, Key: key, Index: pair.ModifyIndex}
-	}
-	return &api.KVTxnOp{Verb: api.KVCheckNotExists, Key: key}
-}
-
-// swap is check and set in one operation. It leaves the key's lock as it is.
-func (v view) swap(key string, value []byte) *api.KVTxnOp {
-	op := &api.KVTxnOp{Verb: api.KVCAS, Key: key, Value: value}
-	if pair := v[key]; pair != nil {
-		op.Index = pair.ModifyIndex
-	}
-	return op
-}
-
-// swapLocked is swap that leaves the key locked by a session, or with "" by none.
-func (v view) swapLocked(key string, value []byte, session string) []*api.KVTxnOp {
-	holder := v.session(key)
-	if holder == session {
-		return []*api.KVTxnOp{v.swap(key, value)}
-	}
-	ops := []*api.KVTxnOp{v.check(key)} // lock and unlock ignore the index
-	if holder != "" {
-		ops = append(ops, &api.KVTxnOp{Verb: api.KVUnlock, Key: key, Value: value, Session: holder})
-	}
-	if session != "" {
-		ops = append(ops, &api.KVTxnOp{Verb: api.KVLock, Key: key, Value: value, Session: session})
-	}
-	return ops
-}
-
-func set(key string, value []byte) *api.KVTxnOp {
-	return &api.KVTxnOp{Verb: api.KVSet, Key: key, Value: value}
-}
-
-func remove(key string) *api.KVTxnOp     { return &api.KVTxnOp{Verb: api.KVDelete, Key: key} }
-func removeTree(dir string) *api.KVTxnOp { return &api.KVTxnOp{Verb: api.KVDeleteTree, Key: dir} }
-func getTree(path string) *api.KVTxnOp   { return &api.KVTxnOp{Verb: api.KVGetTree, Key: path} }
-
-// record is what a key can hold.
-type record interface {
-	formatRecord | topicRecord | shape | segmentRecord | offsetRecord | agentRecord | termRecord | string | int64 | []int64
-}
-
-func encode[R record](r R) []byte {
-	value, err := json.Marshal(r)
-	if err != nil {
-		panic(err) // only a year past 9999 fails, and Store refuses those
-	}
-	return value
-}
-
-// decode returns a key's record, or the zero record if the view has no such key.
-func decode[R record](v view, key string) (r R, err error) {
-	if pair := v[key]; pair != nil && json.Unmarshal(pair.Value, &r) != nil {
-		err = foreign(key)
-	}
-	return r, err
-}
-
-// decodeAll returns the records in a folder, in the order of their keys.
-func decodeAll[R record, T any](v view, dir string, convert func(R) T) ([]T, error) {
-	var all []T
-	for _, key := range v.under(dir) {
-		r, err := decode[R](v, key)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, convert(r))
-	}
-	return all, nil
+// isContention reports whether driver.Retry would try again after an error.
+func isContention(err error) bool {
+	return errors.Is(err, driver.ErrAgain) && !errors.Is(err, metastore.ErrUnavailable)
 }

@@ -74,12 +74,19 @@ func (t *Transport) useWitness(last *time.Time, work func(*pool)) <-chan struct{
 
 // keepWitness connects the witness if it is not connected. The Transport's first request waits for
 // that, since a witness can speak only of what happens after it was opened.
-func (t *Transport) keepWitness(ctx context.Context, target *url.URL) {
+func (t *Transport) keepWitness(ctx context.Context, answered *request, target *url.URL) {
 	var done <-chan struct{}
 	t.mu.Lock()
 	first := t.witness.openedAt.IsZero()
-	if t.witness.pool.empty() {
-		done = t.useWitness(&t.witness.openedAt, func(p *pool) { t.pingWithin(t.life, p, target) })
+	// A borrowed transport that answers without a connection has none to watch.
+	if answered.conn != nil && t.witness.pool.empty() {
+		done = t.useWitness(&t.witness.openedAt, func(p *pool) {
+			if !t.pingWithin(t.life, p, target) {
+				t.mu.Lock()
+				defer t.mu.Unlock()
+				t.witness.openedAt = time.Now().Add(pingTimeout) // Template may be unable to reach the server
+			}
+		})
 	}
 	t.mu.Unlock()
 	if first && done != nil {
@@ -94,7 +101,9 @@ func (t *Transport) keepWitness(ctx context.Context, target *url.URL) {
 func (t *Transport) suspect(target *url.URL) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.useWitness(&t.witness.examinedAt, func(p *pool) { t.examine(p, target) })
+	if !t.witness.openedAt.IsZero() {
+		t.useWitness(&t.witness.examinedAt, func(p *pool) { t.examine(p, target) })
+	}
 }
 
 // examine finds out whether the open connections are dead, and if so ends them.

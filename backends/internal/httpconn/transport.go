@@ -117,7 +117,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	reply, err := exchange(t.lane(ctx).next, req.WithContext(traced))
 	switch cause := context.Cause(ctx); {
 	case err == nil:
-		t.keepWitness(ctx, req.URL)
+		t.keepWitness(ctx, r, req.URL)
 	case errors.Is(cause, ErrSilent), errors.Is(cause, ErrClosed):
 		err = cause
 	case errors.Is(cause, context.DeadlineExceeded): // a short deadline would hide every stall

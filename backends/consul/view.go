@@ -1,0 +1,131 @@
+package consul
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// view holds the entries that a call has read, by key.
+type view map[string]*api.KVPair
+
+func newView(pairs []*api.KVPair) view {
+	v := make(view, len(pairs))
+	for _, pair := range pairs {
+		v[pair.Key] = pair
+	}
+	return v
+}
+
+// after changes the view to show the writes of a transaction that has applied, and returns it.
+func (v view) after(ops []*api.KVTxnOp, results []*api.KVPair) view {
+	// A key's last result has its new index and session, but no value.
+	written := newView(results)
+	for _, op := range ops {
+		if op.Value == nil {
+			continue
+		}
+		if v[op.Key] = written[op.Key]; v[op.Key] != nil {
+			v[op.Key].Value = op.Value
+		}
+	}
+	return v
+}
+
+// under returns the keys of the records in a folder, sorted.
+func (v view) under(dir string) []string {
+	var keys []string
+	for key := range v {
+		if strings.HasPrefix(key, dir) && strings.HasSuffix(key, suffix) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// session returns the ID of the session that locks a key, or "".
+func (v view) session(key string) string {
+	if pair := v[key]; pair != nil {
+		return pair.Session
+	}
+	return ""
+}
+
+// check returns an operation that fails the transaction if a key has been made, changed or deleted
+// since the view was read.
+func (v view) check(key string) *api.KVTxnOp {
+	if pair := v[key]; pair != nil {
+		return &api.KVTxnOp{Verb: api.KVCheckIndex, Key: key, Index: pair.ModifyIndex}
+	}
+	return &api.KVTxnOp{Verb: api.KVCheckNotExists, Key: key}
+}
+
+// swap returns a compare-and-swap of a key against the view. It leaves the key's lock as it is.
+func (v view) swap(key string, value []byte) *api.KVTxnOp {
+	op := &api.KVTxnOp{Verb: api.KVCAS, Key: key, Value: value}
+	if pair := v[key]; pair != nil {
+		op.Index = pair.ModifyIndex
+	}
+	return op
+}
+
+// swapLocked is like swap, but leaves the key locked by a session, or unlocked if session is "".
+func (v view) swapLocked(key string, value []byte, session string) []*api.KVTxnOp {
+	holder := v.session(key)
+	if holder == session {
+		return []*api.KVTxnOp{v.swap(key, value)}
+	}
+	ops := []*api.KVTxnOp{v.check(key)} // lock and unlock ignore the index
+	if holder != "" {
+		ops = append(ops, &api.KVTxnOp{Verb: api.KVUnlock, Key: key, Value: value, Session: holder})
+	}
+	if session != "" {
+		ops = append(ops, &api.KVTxnOp{Verb: api.KVLock, Key: key, Value: value, Session: session})
+	}
+	return ops
+}
+
+func set(key string, value []byte) *api.KVTxnOp {
+	return &api.KVTxnOp{Verb: api.KVSet, Key: key, Value: value}
+}
+
+func remove(key string) *api.KVTxnOp     { return &api.KVTxnOp{Verb: api.KVDelete, Key: key} }
+func removeTree(dir string) *api.KVTxnOp { return &api.KVTxnOp{Verb: api.KVDeleteTree, Key: dir} }
+func getTree(path string) *api.KVTxnOp   { return &api.KVTxnOp{Verb: api.KVGetTree, Key: path} }
+
+// record is what a key or a request can hold.
+type record interface {
+	formatRecord | topicRecord | topicHeader | segmentRecord | offsetRecord | agentRecord | termRecord | sessionRequest | string | int64 | []int64
+}
+
+func encode[R record](r R) []byte {
+	value, err := json.Marshal(r)
+	if err != nil {
+		panic(err) // only a year past 9999 fails, and Store refuses those
+	}
+	return value
+}
+
+// decode returns a key's record, or the zero record if the view has no such key.
+func decode[R record](v view, key string) (r R, err error) {
+	if pair := v[key]; pair != nil && json.Unmarshal(pair.Value, &r) != nil {
+		err = foreign(key)
+	}
+	return r, err
+}
+
+// decodeAll returns the records in a folder, in the order of their keys.
+func decodeAll[R record, T any](v view, dir string, convert func(R) T) ([]T, error) {
+	var all []T
+	for _, key := range v.under(dir) {
+		r, err := decode[R](v, key)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, convert(r))
+	}
+	return all, nil
+}
