@@ -55,6 +55,11 @@ func forAll(leases []metastore.PartitionLease, call func(metastore.PartitionLeas
 
 // A shared statement that fails sends its writes on alone, so only this shows that each one works.
 func TestConcurrentWritesShareTransactions(t *testing.T) {
+	cockroach.ForbidFallback(t) // so this also shows that the server accepts every hint
+	checkWritesShareTransactions(t)
+}
+
+func checkWritesShareTransactions(t *testing.T) {
 	var shared atomic.Int64
 	ctx, dsn := t.Context(), testenv.Cockroach.DSN(t)
 	store := openTraced(t, dsn, func() { shared.Add(1) })

@@ -9,26 +9,32 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
+// registerAgent restates driver.Heartbeat: a zero StartedAt keeps the stored
+// one, and the incarnation is kept.
 const registerAgent = `
 INSERT INTO {schema}agents (agent_id, address, availability_zone, agent_group, last_heartbeat, started_at, metadata, incarnation)
-SELECT $1::text, nullif($2::text, ''), $3::text, $4::text, clock.now, coalesce($6::int8, clock.now), $7::text::jsonb, $8::int8
-FROM (SELECT coalesce($5::int8, {write_time}) AS now) clock
+SELECT @agent, nullif(@address, ''), @zone, @agent_group, clock.now, coalesce(@started_at, clock.now), @metadata::jsonb, @incarnation
+FROM (SELECT coalesce(@clock, {write_time}) AS now) clock
 ON CONFLICT (agent_id) DO UPDATE
 SET address = excluded.address, availability_zone = excluded.availability_zone, agent_group = excluded.agent_group,
-    last_heartbeat = excluded.last_heartbeat, started_at = coalesce($6::int8, agents.started_at), metadata = excluded.metadata`
+    last_heartbeat = excluded.last_heartbeat, started_at = coalesce(@started_at, agents.started_at), metadata = excluded.metadata`
+
+// deleteStaleAgent spares an agent that has sent a heartbeat since it was read.
+const deleteStaleAgent = `DELETE FROM {schema}agents WHERE agent_id = @agent AND address = @address AND last_heartbeat = @last_heartbeat`
 
 // RegisterAgent implements metastore.MetadataStore. The unique index on the address decides races.
 func (b *Backend) RegisterAgent(ctx context.Context, a metastore.AgentInfo) error {
 	return driver.Retry(ctx, func() error {
-		_, err := b.exec(ctx, registerAgent, a.ID, a.Address, a.AvailabilityZone, a.AgentGroup, b.clock(),
-			sqlstore.Millis(a.StartedAt), sqlstore.JSON(a.Metadata), int64(driver.NewIncarnation()))
+		_, err := b.exec(ctx, registerAgent, named{
+			"agent": a.ID, "address": a.Address, "zone": a.AvailabilityZone, "agent_group": a.AgentGroup, "clock": b.clock(),
+			"started_at": sqlstore.Millis(a.StartedAt), "metadata": sqlstore.JSON(a.Metadata), "incarnation": int64(driver.NewIncarnation()),
+		})
 		if State(err) != UniqueViolation {
 			return err
 		}
 		rival, err := b.StaleRival(ctx, a)
-		if err == nil && rival.ID != "" { // unless it has sent a heartbeat since
-			_, err = b.exec(ctx, `DELETE FROM {schema}agents WHERE agent_id = $1 AND address = $2 AND last_heartbeat = $3`,
-				rival.ID, a.Address, rival.LastHeartbeat.UnixMilli())
+		if err == nil && rival.ID != "" {
+			_, err = b.exec(ctx, deleteStaleAgent, named{"agent": rival.ID, "address": a.Address, "last_heartbeat": rival.LastHeartbeat.UnixMilli()})
 		}
 		return cmp.Or(err, driver.ErrAgain)
 	})
@@ -37,6 +43,6 @@ func (b *Backend) RegisterAgent(ctx context.Context, a metastore.AgentInfo) erro
 // DeregisterAgent implements metastore.MetadataStore. It touches no lease: without the
 // incarnation, none of them is live.
 func (b *Backend) DeregisterAgent(ctx context.Context, id string) error {
-	_, err := b.exec(ctx, `DELETE FROM {schema}agents WHERE agent_id = $1`, id)
+	_, err := b.exec(ctx, `DELETE FROM {schema}agents WHERE agent_id = @agent`, named{"agent": id})
 	return err
 }

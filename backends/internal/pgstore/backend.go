@@ -20,20 +20,18 @@ type Backend struct {
 	sqlstore.Reader
 	*Connections
 	dialect  Dialect
-	expanded sync.Map // statement text, to the same with its placeholders filled
+	compiled sync.Map // from a statement as it is written to its *compiled
 
-	commit, raise, release frequent
-	trim                   guarded
+	commits, watermarks, releases *batchedWriter
 }
 
 // New returns a backend that closes conns when it is closed. It does not connect.
 func New(conns *Connections, dialect Dialect, opts metastore.Options) *Backend {
 	b := &Backend{Connections: conns, dialect: dialect}
 	b.Query = b.runRead
-	b.trim = trimStep(dialect.DeleteSegments)
-	b.commit = b.newFrequent(commitOffset, dialect.Grouped.Commit)
-	b.raise = b.newFrequent(raiseWatermark, dialect.Grouped.Raise)
-	b.release = b.newFrequent(releaseLease, dialect.Grouped.Release)
+	b.commits = b.newBatchedWriter(dialect.Writes.Commit, dialect.Grouped.Commit)
+	b.watermarks = b.newBatchedWriter(dialect.Writes.Raise, dialect.Grouped.Raise)
+	b.releases = b.newBatchedWriter(dialect.Writes.Release, dialect.Grouped.Release)
 	if opts.Now != nil {
 		b.Now = driver.Clock(opts.Now)
 	}

@@ -2,32 +2,40 @@ package pgstore
 
 import "context"
 
-// Dialect is what differs between the two databases.
+// Dialect is what differs between the two databases. Its statements name their arguments, as in
+// @topic, and may leave out any that they have no use for. The argument @clock is the handle's own
+// clock in milliseconds, or NULL if it has none.
 type Dialect struct {
 	// Expand fills a statement's placeholders:
 	//
-	//	{schema}       stands before a table's name
-	//	{read_time}    the clock in milliseconds, as a statement began
-	//	{write_time}   the clock in milliseconds, as late as it can be read
-	//	{patience}     a true condition that makes the statement give up on a lock after a moment
-	//	{lock}         ends a SELECT whose rows must not change before the write commits
-	//	{lock_exists}  ends a SELECT whose rows must not be deleted before the write commits
+	//	{schema}      stands before a table's name
+	//	{read_time}   the database's clock in milliseconds, as a statement began
+	//	{write_time}  the database's clock in milliseconds, as late as it can be read
 	Expand func(statement string) string
+	// Parameter writes the parameter at a position, counted from 1, with its SQL type.
+	Parameter func(position int, sqlType string) string
 	// Retry runs a statement again for as long as it loses to contention.
 	Retry func(ctx context.Context, statement func() error) error
-	// Step is how many rows a long deletion removes in one statement.
-	Step int
-	// Batch is how many lease keys go into one statement.
-	Batch int
+
+	// HintRefused reports whether the server could not plan a statement as its hints demand, and
+	// WithoutHints removes those from an expanded statement. Both are nil if there are no hints.
+	HintRefused  func(error) bool
+	WithoutHints func(statement string) string
+	// SelectIsolation is set if the statements are correct only at SERIALIZABLE. It selects a
+	// connection's default level, and runs before the connection's first statement.
+	SelectIsolation string
+
+	// RowsPerDelete is how many rows a long deletion removes in one statement.
+	RowsPerDelete int
+	// KeysPerAcquire is how many lease keys go into one statement.
+	KeysPerAcquire int
 
 	Leases  LeaseStatements
+	Writes  WriteStatements
 	Grouped GroupedStatements
-	// Sweeps each delete up to $3 rows of the topic named $1 with ID $2, if it is marked as
-	// deleted, and select how many they found. They run in order, each until it finds none.
+	// Sweeps each delete up to @limit rows of the topic named @topic with the ID @topic_id, if it
+	// is marked as deleted, and select how many they found. They run in order, each until it finds none.
 	Sweeps []string
-	// DeleteGroup deletes up to $2 offsets of group $1 and selects how many it found.
+	// DeleteGroup deletes up to @limit offsets of @group and selects how many it found.
 	DeleteGroup string
-	// DeleteSegments deletes the first $6 segments of partition $3 of topic $1 that end before $5,
-	// if the CTE named turn has a row, and returns a row for each.
-	DeleteSegments string
 }

@@ -11,12 +11,13 @@ import (
 	"github.com/metastore/metastore/backends/internal/coalesce"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 	"github.com/metastore/metastore/driver"
+	"github.com/metastore/metastore/internal/lane"
 )
 
 // GroupedStatements each make many callers' writes of one kind. Their arguments are arrays in the
-// order of arrival: $1 topics, $2 groups, $3 partitions, $5 the fences' topic IDs, $6 their epochs,
-// $7 whether unfenced, $8 offsets and $9 metadata; $4 is the handle's clock. They select the
-// position, from 1, of each write that applied, and may leave out any for any reason.
+// order of arrival: @topics, @groups, @partitions, the fences' @topic_ids and @epochs, whether each
+// is @unfenced, @offsets and @metadata. They select the position, from 1, of each write that
+// applied, and may leave out any for any reason.
 type GroupedStatements struct {
 	Commit, Raise, Release string
 	// Begin is for a server on which these statements cannot give up on a locked row themselves. It
@@ -25,9 +26,9 @@ type GroupedStatements struct {
 }
 
 const (
-	groupSize = 256
-	// groupPatience is how long a statement may keep later writes waiting, as on a dead connection.
-	groupPatience = 250 * time.Millisecond
+	maxGroupSize = 256
+	// nextGroupAfter is how long a statement may keep later writes waiting, as on a dead connection.
+	nextGroupAfter = 250 * time.Millisecond
 	// groupTimeout is how long a statement after Begin may take before its writes go alone.
 	groupTimeout = 500 * time.Millisecond
 )
@@ -38,80 +39,99 @@ type write struct {
 	fence    metastore.Fence
 	offset   int64
 	metadata string
+	// clock is read by the caller, so that a clock that panics does so in the caller's goroutine,
+	// and not in one that serves the queue.
+	clock *int64
 }
 
-// frequent makes one kind of write.
-type frequent func(context.Context, write) error
+// batchedWriter makes one kind of write, and lets concurrent callers share a statement.
+type batchedWriter struct {
+	backend *Backend
+	single  Fenceable
+	grouped string
+	queue   *coalesce.Queue[write]
+}
 
-// newFrequent tries a write along with whatever others are waiting. One that did not apply there
-// is tried again alone, under its own context, which is where refusals are explained and blocked
-// rows are waited for.
-func (b *Backend) newFrequent(single guarded, grouped string) frequent {
-	alone := func(ctx context.Context, w write) error {
-		return driver.Retry(ctx, func() error {
-			statement, args := b.bind(single, w.key, w.fence, w.offset, w.metadata)
-			if applied, err := b.exec(ctx, statement, args...); applied || err != nil {
-				return err
-			}
-			return b.refusal(ctx, w.key, w.fence)
-		})
+func (b *Backend) newBatchedWriter(single Fenceable, grouped string) *batchedWriter {
+	bw := &batchedWriter{backend: b, single: single, grouped: grouped}
+	bw.queue = coalesce.New(maxGroupSize, nextGroupAfter, bw.runGroup)
+	return bw
+}
+
+// do tries a write along with whatever others are waiting. One that did not apply there is tried
+// again alone, under its own context, which is where refusals are explained and blocked rows are
+// waited for.
+func (bw *batchedWriter) do(ctx context.Context, w write) error {
+	b := bw.backend
+	w.clock = b.clock()
+	if err := bw.queue.Do(ctx, w); !errors.Is(err, driver.ErrAgain) {
+		return err
 	}
-	queue := coalesce.New(groupSize, groupPatience, func(ctx context.Context, batch []*coalesce.Write[write]) {
-		b.runGroup(ctx, single, grouped, batch)
-	})
-	return func(ctx context.Context, w write) error {
-		if err := queue.Do(ctx, w); !errors.Is(err, driver.ErrAgain) {
+	return driver.Retry(ctx, func() error {
+		w.clock = b.clock()
+		statement, args := bw.bindSingle(w)
+		if applied, err := b.exec(ctx, statement, args); applied || err != nil {
 			return err
 		}
-		return alone(ctx, w)
-	}
+		return b.explainRefusal(ctx, w.key, w.fence)
+	})
+}
+
+func (bw *batchedWriter) bindSingle(w write) (string, named) {
+	return bw.single.bind(w.key, w.fence, named{"offset": w.offset, "metadata": w.metadata, "clock": w.clock})
 }
 
 // runGroup tries once, and gives ErrAgain to the writes that are known not to have applied.
-func (b *Backend) runGroup(ctx context.Context, single guarded, grouped string, batch []*coalesce.Write[write]) {
-	var (
-		run       = b.runOnce
-		statement string
-		args      []any
-	)
-	if w := batch[0].Item; len(batch) == 1 {
-		statement, args = b.bind(single, w.key, w.fence, w.offset, w.metadata)
-	} else if statement, args = grouped, b.groupArguments(batch); b.dialect.Grouped.Begin != "" {
-		run = b.runRevocably
+func (bw *batchedWriter) runGroup(ctx context.Context, group []*coalesce.Write[write]) {
+	if group[0].IsCoordination() { // a shared group runs under none of its callers' contexts
+		ctx = lane.Coordination(ctx)
 	}
-	applied, err := sqlstore.Collect(ctx, run, sqlstore.Value[int], statement, args...)
+	applied, err := bw.tryGroup(ctx, group)
 	result := driver.ErrAgain
 	if err != nil && !Contended(err) && !errors.Is(err, driver.ErrAgain) {
 		result = translate(err)
 	}
-	for _, w := range batch {
+	for _, w := range group {
 		w.Err = result
 	}
 	for _, position := range applied {
-		if len(batch) == 1 { // the single statement returns a column, not a position
-			position = 1
-		}
-		batch[position-1].Err = nil
+		group[position-1].Err = nil
 	}
 }
 
-// runRevocably commits a statement only once it has answered. Until then nothing can have applied,
-// so a statement that is stuck behind a locked row can be dropped and its writes made again.
-func (b *Backend) runRevocably(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
+// tryGroup returns the positions, from 1, of the writes that applied.
+func (bw *batchedWriter) tryGroup(ctx context.Context, group []*coalesce.Write[write]) ([]int, error) {
+	b := bw.backend
+	if len(group) == 1 {
+		statement, args := bw.bindSingle(group[0].Item)
+		return sqlstore.Collect(ctx, b.runOnce, func(sqlstore.Rows) (int, error) { return 1, nil }, statement, args)
+	}
+	run := b.runOnce
+	if b.dialect.Grouped.Begin != "" {
+		run = b.runInTransaction
+	}
+	return sqlstore.Collect(ctx, run, sqlstore.Value[int], bw.grouped, groupArguments(group))
+}
+
+// runInTransaction commits a statement only once it has answered. Until then nothing can have
+// applied, so a statement that is stuck behind a locked row can be dropped and its writes made again.
+func (b *Backend) runInTransaction(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
 	committing := false
-	err := b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		brief, cancel := context.WithTimeout(ctx, groupTimeout)
-		defer cancel()
-		tx, err := conn.BeginTx(brief, pgx.TxOptions{BeginQuery: b.dialect.Grouped.Begin})
-		if err != nil {
-			return err
-		}
-		if err := b.query(brief, tx, statement, args, read); err != nil {
-			_ = tx.Rollback(brief) // failing that, pgx closes the connection, which rolls back too
-			return err
-		}
-		committing = true
-		return tx.Commit(ctx)
+	err := b.send(statement, args, func(text string, args []any) error {
+		return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			brief, cancel := context.WithTimeout(ctx, groupTimeout)
+			defer cancel()
+			tx, err := conn.BeginTx(brief, pgx.TxOptions{BeginQuery: b.dialect.Grouped.Begin})
+			if err != nil {
+				return err
+			}
+			if err := query(brief, tx, text, args, read); err != nil {
+				_ = tx.Rollback(brief) // failing that, pgx closes the connection, which rolls back too
+				return err
+			}
+			committing = true
+			return tx.Commit(ctx)
+		})
 	})
 	if err != nil && !committing {
 		return driver.Again(err)
@@ -119,13 +139,20 @@ func (b *Backend) runRevocably(ctx context.Context, statement string, args []any
 	return err
 }
 
-func (b *Backend) groupArguments(batch []*coalesce.Write[write]) []any {
-	n := len(batch)
+func groupArguments(group []*coalesce.Write[write]) named {
+	n := len(group)
 	keys, topicIDs, epochs, unfenced := make([]metastore.LeaseKey, n), make([]string, n), make([]int64, n), make([]bool, n)
 	offsets, metadata := make([]int64, n), make([]string, n)
-	for i, w := range batch {
-		keys[i], offsets[i], metadata[i] = w.Item.key, w.Item.offset, w.Item.metadata
-		topicIDs[i], epochs[i], unfenced[i] = w.Item.fence.TopicID, w.Item.fence.Epoch, w.Item.fence == metastore.Unfenced
+	clock := group[0].Item.clock
+	for i, waiting := range group {
+		w := waiting.Item
+		keys[i], offsets[i], metadata[i] = w.key, w.offset, w.metadata
+		topicIDs[i], epochs[i], unfenced[i] = w.fence.TopicID, w.fence.Epoch, w.fence == metastore.Unfenced
+		if clock != nil && *w.clock > *clock { // the latest reading falls within every one of the calls
+			clock = w.clock
+		}
 	}
-	return append(keyArrays(keys), b.clock(), topicIDs, epochs, unfenced, offsets, metadata)
+	return withKeys(keys, named{
+		"topic_ids": topicIDs, "epochs": epochs, "unfenced": unfenced, "offsets": offsets, "metadata": metadata, "clock": clock,
+	})
 }

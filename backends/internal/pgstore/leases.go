@@ -3,6 +3,7 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -12,178 +13,252 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-// LeaseStatements work on many keys at once, given in key order as the arrays $1 of topics, $2 of
-// groups and $3 of partitions. Where there are more arguments, $4 is the handle's clock, $5 the
-// agent and $6 the TTL in milliseconds.
+// LeaseStatements work on many keys at once, given in key order as the arrays @topics, @groups and
+// @partitions. Those that write do so for the agent @agent, with a TTL of @ttl milliseconds.
 type LeaseStatements struct {
 	// Renew extends the keys that are live and the agent's. It returns for each its topic, group,
 	// partition, epoch, acquired_at, lease_expires_at and topic_id.
 	Renew string
-	// RenewOne, if not empty, is Renew for a single key, whose $1 to $3 are no arrays.
+	// RenewOne, if not empty, is Renew for the single key @topic, @group and @partition.
 	RenewOne string
 	// Read selects each key that has a partition, with sqlstore.LeaseColumns.
 	Read string
-	// Seed gives each key that has a partition a row with epoch 0, unless it has a row. It is empty
-	// where Grant needs no row.
-	Seed string
-	// Grant starts the next term on each key whose topic_id, epoch and lease_expires_at are still
-	// those in the arrays $8, $9 and $10, if the agent's incarnation is still $7. It returns what
-	// Renew does.
+	// InsertMissing gives each key that has a partition a row with epoch 0, unless it has a row. It
+	// is empty where Grant needs no row.
+	InsertMissing string
+	// Grant starts a term with the epoch in @next_epochs on each key whose topic_id, epoch and
+	// lease_expires_at are still those in @topic_ids, @epochs and @expiries, if the agent's
+	// incarnation is still @incarnation. It returns what Renew does.
 	Grant string
 }
 
-// claim is an agent's request for some keys, and what has come of it.
-type claim struct {
+const (
+	// maxRefreshes is how often one call acquires again the leases that ran out while it waited.
+	maxRefreshes = 4
+	// minLeaseLife is the age up to which a refreshed lease is returned whatever its TTL, so that a
+	// TTL shorter than a round trip can still be granted.
+	minLeaseLife = 250 * time.Millisecond
+)
+
+// acquireAttempt is an agent's request for some keys, and what has come of it.
+type acquireAttempt struct {
 	agentID string
 	ttl     time.Duration
-	keys    []metastore.LeaseKey       // sorted
-	got     []metastore.PartitionLease // by key; zero if not acquired
-	held    error                      // the last refusal by a holder
+	keys    []metastore.LeaseKey // sorted
+	results []acquireResult      // in the order of keys
+	held    error                // the last refusal by a holder
+}
+
+// acquireResult is what an attempt has got for one key.
+type acquireResult struct {
+	lease metastore.PartitionLease
+	// sent is when the statement that wrote the lease was sent, or zero while the key is still to
+	// be acquired. The database read its clock later, so the lease lasts a TTL from then at least.
+	sent time.Time
+	// granted means that the attempt began the lease's term, and did not just renew it.
+	granted bool
+}
+
+// grant is a term to start, provided that the key is still as it was read.
+type grant struct {
+	last  sqlstore.Lease
+	epoch int64
 }
 
 // AcquirePartitionLease implements metastore.MetadataStore.
 func (b *Backend) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
-	c := claim{agentID: agentID, ttl: ttl, keys: []metastore.LeaseKey{key}, got: make([]metastore.PartitionLease, 1)}
-	if err := b.acquire(ctx, &c); err != nil || c.got[0].Epoch != 0 {
-		return c.got[0], err
+	a := acquireAttempt{agentID: agentID, ttl: ttl, keys: []metastore.LeaseKey{key}, results: make([]acquireResult, 1)}
+	if err := b.acquireLive(ctx, &a); err != nil {
+		return metastore.PartitionLease{}, err
 	}
-	return c.got[0], cmp.Or(c.held, driver.ErrNoPartition)
+	if a.results[0].sent.IsZero() {
+		return metastore.PartitionLease{}, cmp.Or(a.held, driver.ErrNoPartition)
+	}
+	return a.results[0].lease, nil
 }
 
 // AcquirePartitionLeases implements metastore.LeaseBatcher.
 func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
 	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
-		for from := 0; from < len(sorted); from += b.dialect.Batch {
-			to := min(from+b.dialect.Batch, len(sorted))
-			if err := b.acquire(ctx, &claim{agentID: agentID, ttl: ttl, keys: sorted[from:to], got: got[from:to]}); err != nil {
+		a := acquireAttempt{agentID: agentID, ttl: ttl, keys: sorted, results: make([]acquireResult, len(sorted))}
+		err := b.acquireLive(ctx, &a)
+		for i, result := range a.results {
+			if !result.sent.IsZero() {
+				got[i] = result.lease
+			}
+		}
+		return err
+	})
+}
+
+// acquireLive acquires the keys, and then again those whose leases may have run out in the meantime.
+// That can follow any wait after the database has read its clock: for a locked row, for the commit,
+// for the reply, or for the keys of a later statement.
+func (b *Backend) acquireLive(ctx context.Context, a *acquireAttempt) error {
+	keys, maxAge := a.keys, a.ttl
+	for range 1 + maxRefreshes {
+		for part := range slices.Chunk(keys, b.dialect.KeysPerAcquire) {
+			if err := b.acquire(ctx, a, part); err != nil {
+				b.dropExpired(a, maxAge)
 				return err
 			}
 		}
-		return nil
-	})
+		if keys = b.dropExpired(a, maxAge); len(keys) == 0 {
+			return nil
+		}
+		maxAge = max(a.ttl, minLeaseLife)
+	}
+	return fmt.Errorf("%w: the database is too slow for a TTL of %v: leases ran out before it had answered", metastore.ErrUnavailable, a.ttl)
+}
+
+// dropExpired marks the leases that may have expired as not acquired, and returns their keys.
+func (b *Backend) dropExpired(a *acquireAttempt, maxAge time.Duration) (keys []metastore.LeaseKey) {
+	now := time.Now()
+	for i := range a.results {
+		r := &a.results[i]
+		if !r.sent.IsZero() && now.Sub(r.sent) >= maxAge && (b.Now == nil || !b.Now().Before(r.lease.ExpiresAt)) {
+			r.sent, keys = time.Time{}, append(keys, a.keys[i])
+		}
+	}
+	return keys
 }
 
 // acquire renews first, which is the common case and one round trip. The other keys are read and
 // judged here, so that a refusal takes no lock, and then granted on condition that they have not
 // changed.
-func (b *Backend) acquire(ctx context.Context, c *claim) error {
-	open := c.keys
+func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []metastore.LeaseKey) error {
 	return driver.Retry(ctx, func() error {
-		if err := b.renew(ctx, c, open); err != nil {
+		if err := b.renew(ctx, a, a.filter(pending, func(r *acquireResult) bool { return !r.granted })); err != nil {
 			return err
 		}
-		if open = c.lacking(open); len(open) == 0 {
+		if pending = a.filter(pending, notAcquired); len(pending) == 0 {
 			return nil
 		}
-		leases, err := sqlstore.Collect(ctx, b.run, b.LeaseScanner(), b.dialect.Leases.Read, keyArrays(open)...)
+		leases, err := sqlstore.Collect(ctx, b.Query, b.LeaseScanner(), b.dialect.Leases.Read, withKeys(pending, named{}))
 		if err != nil {
 			return err
 		}
-		caller, err := b.Incarnation(ctx, c.agentID)
+		caller, err := b.Incarnation(ctx, a.agentID)
 		if err != nil {
 			return err
 		}
-		slices.SortFunc(leases, func(a, b sqlstore.Lease) int { return driver.CompareKeys(a.LeaseKey, b.LeaseKey) })
-		var free []sqlstore.Lease
-		open = nil
-		for _, last := range leases {
-			next, err := driver.Acquire(last.Claim(c.agentID, caller, c.ttl), last.Term, last.Holder, last.Now)
-			if err != nil {
-				c.held = err
-				continue
-			}
-			if open = append(open, last.LeaseKey); next.Epoch != last.Epoch {
-				free = append(free, last)
-			}
-		}
-		if err := b.grant(ctx, c, caller, free); err != nil {
+		var grants []grant
+		pending, grants = a.judge(leases, caller)
+		if err := b.grant(ctx, a, caller, grants); err != nil {
 			return err
 		}
-		if open = c.lacking(open); len(open) > 0 {
+		if pending = a.filter(pending, notAcquired); len(pending) > 0 {
 			return driver.ErrAgain
 		}
 		return nil
 	})
 }
 
-func (b *Backend) renew(ctx context.Context, c *claim, keys []metastore.LeaseKey) error {
-	if one := b.dialect.Leases.RenewOne; one != "" && len(keys) == 1 {
-		return b.store(ctx, c, one, []any{keys[0].Topic, keys[0].ConsumerGroup, keys[0].Partition})
+// judge returns, in key order, the keys that the agent can have and the grants that they need.
+func (a *acquireAttempt) judge(leases []sqlstore.Lease, caller driver.Incarnation) (available []metastore.LeaseKey, grants []grant) {
+	slices.SortFunc(leases, func(a, b sqlstore.Lease) int { return driver.CompareKeys(a.LeaseKey, b.LeaseKey) })
+	for _, last := range leases {
+		next, err := driver.Acquire(last.Claim(a.agentID, caller, a.ttl), last.Term, last.Holder, last.Now)
+		result := a.result(last.LeaseKey)
+		// A term that this attempt began, and that nobody has touched since, starts again under its
+		// epoch, so that one call never uses up two.
+		result.granted = result.granted && last.Incarnation == caller &&
+			last.Fence() == result.lease.Fence() && last.ExpiresAt.Equal(result.lease.ExpiresAt)
+		switch {
+		case err != nil:
+			a.held = err
+			continue
+		case result.granted:
+			grants = append(grants, grant{last, last.Epoch})
+		case next.Epoch != last.Epoch:
+			grants = append(grants, grant{last, next.Epoch})
+		}
+		available = append(available, last.LeaseKey)
 	}
-	return b.store(ctx, c, b.dialect.Leases.Renew, keyArrays(keys))
+	return available, grants
 }
 
-func (b *Backend) grant(ctx context.Context, c *claim, caller driver.Incarnation, free []sqlstore.Lease) error {
+func (b *Backend) renew(ctx context.Context, a *acquireAttempt, keys []metastore.LeaseKey) error {
+	switch one := b.dialect.Leases.RenewOne; {
+	case len(keys) == 0:
+		return nil
+	case len(keys) == 1 && one != "":
+		return b.writeLeases(ctx, a, false, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
+	default:
+		return b.writeLeases(ctx, a, false, b.dialect.Leases.Renew, withKeys(keys, named{}))
+	}
+}
+
+func (b *Backend) grant(ctx context.Context, a *acquireAttempt, caller driver.Incarnation, grants []grant) error {
+	if len(grants) == 0 {
+		return nil
+	}
 	var (
-		keys, unseeded  []metastore.LeaseKey
-		topicIDs        []string
-		epochs, expires []int64
+		keys, neverGranted           []metastore.LeaseKey
+		topicIDs                     []string
+		epochs, expiries, nextEpochs []int64
 	)
-	for _, last := range free {
-		keys, topicIDs = append(keys, last.LeaseKey), append(topicIDs, last.TopicID)
-		epochs, expires = append(epochs, last.Epoch), append(expires, last.ExpiresAt.UnixMilli())
-		if last.Epoch == 0 {
-			unseeded = append(unseeded, last.LeaseKey)
+	for _, g := range grants {
+		keys, topicIDs = append(keys, g.last.LeaseKey), append(topicIDs, g.last.TopicID)
+		epochs, nextEpochs = append(epochs, g.last.Epoch), append(nextEpochs, g.epoch)
+		expiries = append(expiries, g.last.ExpiresAt.UnixMilli())
+		if g.last.Epoch == 0 {
+			neverGranted = append(neverGranted, g.last.LeaseKey)
 		}
 	}
-	if len(unseeded) > 0 && b.dialect.Leases.Seed != "" { // so that a first grant, too, has a row to lock before it reads the clock
-		if _, err := b.exec(ctx, b.dialect.Leases.Seed, keyArrays(unseeded)...); err != nil {
+	// A first grant, too, needs a row to lock before it reads the clock.
+	if insert := b.dialect.Leases.InsertMissing; insert != "" && len(neverGranted) > 0 {
+		if _, err := b.exec(ctx, insert, withKeys(neverGranted, named{})); err != nil {
 			return err
 		}
 	}
-	if len(keys) == 0 {
-		return nil
-	}
-	return b.store(ctx, c, b.dialect.Leases.Grant, keyArrays(keys), int64(caller), topicIDs, epochs, expires)
+	return b.writeLeases(ctx, a, true, b.dialect.Leases.Grant, withKeys(keys, named{
+		"topic_ids": topicIDs, "epochs": epochs, "expiries": expiries, "next_epochs": nextEpochs, "incarnation": int64(caller),
+	}))
 }
 
-// store runs Renew or Grant, and notes the leases that it returns.
-func (b *Backend) store(ctx context.Context, c *claim, statement string, keys []any, more ...any) error {
+// writeLeases runs a renewal or a grant, and notes the leases that it returns.
+func (b *Backend) writeLeases(ctx context.Context, a *acquireAttempt, granting bool, statement string, args named) error {
 	var lease metastore.PartitionLease
 	var acquired, expires int64
 	columns := []any{&lease.Topic, &lease.ConsumerGroup, &lease.Partition, &lease.Epoch, &acquired, &expires, &lease.TopicID}
 	scan := func(rows sqlstore.Rows) (metastore.PartitionLease, error) {
 		err := rows.Scan(columns...)
-		lease.LeaderAgentID, lease.AcquiredAt, lease.ExpiresAt = c.agentID, sqlstore.Time(acquired), sqlstore.Time(expires)
+		lease.LeaderAgentID, lease.AcquiredAt, lease.ExpiresAt = a.agentID, sqlstore.Time(acquired), sqlstore.Time(expires)
 		return lease, err
 	}
-	args := append(append(keys, b.clock(), c.agentID, c.ttl.Milliseconds()), more...)
-	leases, err := sqlstore.Collect(ctx, b.run, scan, statement, args...)
+	sent := time.Now()
+	args["agent"], args["ttl"], args["clock"] = a.agentID, a.ttl.Milliseconds(), b.clock()
+	leases, err := sqlstore.Collect(ctx, b.run, scan, statement, args)
 	for _, lease := range leases {
-		*c.slot(lease.LeaseKey) = lease
+		*a.result(lease.LeaseKey) = acquireResult{lease: lease, sent: sent, granted: granting}
 	}
 	return err
 }
 
-func (c *claim) slot(key metastore.LeaseKey) *metastore.PartitionLease {
-	i, _ := slices.BinarySearchFunc(c.keys, key, driver.CompareKeys)
-	return &c.got[i]
+func (a *acquireAttempt) result(key metastore.LeaseKey) *acquireResult {
+	i, _ := slices.BinarySearchFunc(a.keys, key, driver.CompareKeys)
+	return &a.results[i]
 }
 
-// lacking returns those of the keys that the claim has not got.
-func (c *claim) lacking(keys []metastore.LeaseKey) []metastore.LeaseKey {
-	var lacking []metastore.LeaseKey
-	for _, key := range keys {
-		if c.slot(key).Epoch == 0 {
-			lacking = append(lacking, key)
-		}
-	}
-	return lacking
+// filter returns those of the keys whose results pass a test.
+func (a *acquireAttempt) filter(keys []metastore.LeaseKey, keep func(*acquireResult) bool) []metastore.LeaseKey {
+	return slices.DeleteFunc(slices.Clone(keys), func(key metastore.LeaseKey) bool { return !keep(a.result(key)) })
 }
 
-func keyArrays(keys []metastore.LeaseKey) []any {
+func notAcquired(r *acquireResult) bool { return r.sent.IsZero() }
+
+// withKeys adds the arrays @topics, @groups and @partitions to a statement's arguments.
+func withKeys(keys []metastore.LeaseKey, args named) named {
 	topics, groups, partitions := make([]string, len(keys)), make([]string, len(keys)), make([]int32, len(keys))
 	for i, key := range keys {
 		topics[i], groups[i], partitions[i] = key.Topic, key.ConsumerGroup, key.Partition
 	}
-	return []any{topics, groups, partitions}
+	args["topics"], args["groups"], args["partitions"] = topics, groups, partitions
+	return args
 }
-
-var releaseLease = guard(4, `
-UPDATE {schema}partition_leases SET leader_agent_id = '', agent_incarnation = 0, lease_expires_at = 0
-WHERE topic = $1 AND consumer_group = $2 AND partition_id = $3 AND {guard} RETURNING partition_id`)
 
 // ReleasePartitionLease implements metastore.MetadataStore.
 func (b *Backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	return b.release(ctx, write{key: lease.LeaseKey, fence: lease.Fence()})
+	return b.releases.do(ctx, write{key: lease.LeaseKey, fence: lease.Fence()})
 }

@@ -3,9 +3,12 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
@@ -15,7 +18,32 @@ func (b *Backend) run(ctx context.Context, statement string, args []any, read fu
 }
 
 func (b *Backend) runOnce(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-	return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error { return b.query(ctx, conn, statement, args, read) })
+	return b.send(statement, args, func(text string, args []any) error {
+		return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			if err := b.checkIsolation(ctx, conn); err != nil {
+				return err
+			}
+			return query(ctx, conn, text, args, read)
+		})
+	})
+}
+
+// checkIsolation refuses a connection on which the dialect's statements would not be correct. It asks
+// each connection once, since a role's or a cluster's default can change while a pool is in use.
+func (b *Backend) checkIsolation(ctx context.Context, conn *pgx.Conn) error {
+	const checked = "metastore.serializable"
+	if b.dialect.SelectIsolation == "" || conn.PgConn().CustomData()[checked] != nil {
+		return nil
+	}
+	var level string
+	if err := conn.QueryRow(ctx, b.dialect.SelectIsolation).Scan(&level); err != nil {
+		return err
+	}
+	if !strings.EqualFold(level, "serializable") {
+		return fmt.Errorf("%w: default_transaction_isolation must be serializable, not %q", metastore.ErrInvalid, level)
+	}
+	conn.PgConn().CustomData()[checked] = true
+	return nil
 }
 
 // querier is a connection or a transaction.
@@ -23,23 +51,14 @@ type querier interface {
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 }
 
-func (b *Backend) query(ctx context.Context, on querier, statement string, args []any, read func(sqlstore.Rows) error) error {
-	rows, err := on.Query(ctx, b.expand(statement), args...)
+func query(ctx context.Context, on querier, text string, args []any, read func(sqlstore.Rows) error) error {
+	rows, err := on.Query(ctx, text, args...)
 	if err != nil {
 		return err
 	}
 	err = read(rows)
 	rows.Close() // waits for the commit, which can still fail
 	return cmp.Or(rows.Err(), err)
-}
-
-func (b *Backend) expand(statement string) string {
-	text, ok := b.expanded.Load(statement)
-	if !ok {
-		text = b.dialect.Expand(statement)
-		b.expanded.Store(statement, text)
-	}
-	return text.(string)
 }
 
 // Script runs SQL as it stands, in one message.
@@ -58,7 +77,7 @@ func (b *Backend) exec(ctx context.Context, statement string, args ...any) (foun
 	return found && err == nil, err
 }
 
-// clock is the argument that overrides {write_time}: NULL unless the handle has its own clock.
+// clock is the argument @clock, which overrides {write_time}. It is NULL unless the handle has its own clock.
 func (b *Backend) clock() *int64 {
 	if b.Now == nil {
 		return nil

@@ -13,7 +13,7 @@ import (
 const createTopic = `
 WITH topic AS (
   INSERT INTO {schema}topics (name, topic_id, partition_count, retention_ns, config, base_epoch, created_at)
-  VALUES ($1, $2, $3::int4, $4, $5::text::jsonb, $6, coalesce($7::int8, $8::int8, {write_time}))
+  VALUES (@topic, @topic_id, @partition_count, @retention, @config::jsonb, @base_epoch, coalesce(@created_at, @clock, {write_time}))
   ON CONFLICT (name) DO NOTHING RETURNING name, partition_count, created_at
 ), added AS (
   INSERT INTO {schema}partitions (topic, partition_id)
@@ -24,8 +24,10 @@ SELECT created_at FROM topic`
 // CreateTopic implements metastore.MetadataStore.
 func (b *Backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore.Topic, error) {
 	err := driver.Retry(ctx, func() error {
-		created, err := sqlstore.One(ctx, b.run, sqlstore.Value[int64], driver.ErrTopicExists, createTopic,
-			t.Name, t.ID, t.PartitionCount, int64(t.Retention), sqlstore.JSON(t.Config), t.BaseEpoch, sqlstore.Millis(t.CreatedAt), b.clock())
+		created, err := sqlstore.One(ctx, b.run, sqlstore.Value[int64], driver.ErrTopicExists, createTopic, named{
+			"topic": t.Name, "topic_id": t.ID, "partition_count": t.PartitionCount, "retention": int64(t.Retention),
+			"config": sqlstore.JSON(t.Config), "base_epoch": t.BaseEpoch, "created_at": sqlstore.Millis(t.CreatedAt), "clock": b.clock(),
+		})
 		if err == nil {
 			t.CreatedAt = sqlstore.Time(created)
 		}
@@ -40,15 +42,17 @@ func (b *Backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore
 	return t, err
 }
 
+// updateTopic restates from driver.UpdateTopic that a nil field is left alone, so that racing updates
+// of different fields both apply.
 const updateTopic = `
 WITH topic AS (
   UPDATE {schema}topics
-  SET partition_count = $4::int4, retention_ns = coalesce($5::int8, retention_ns), config = coalesce($6::text::jsonb, config)
-  WHERE name = $1 AND topic_id = $2 AND partition_count = $3::int4 AND NOT deleting
+  SET partition_count = @new_count, retention_ns = coalesce(@retention, retention_ns), config = coalesce(@config::jsonb, config)
+  WHERE name = @topic AND topic_id = @topic_id AND partition_count = @old_count AND NOT deleting
   RETURNING name, topic_id, partition_count, retention_ns, config, base_epoch, created_at
 ), added AS (
   INSERT INTO {schema}partitions (topic, partition_id)
-  SELECT name, generate_series($3::int4, partition_count - 1) FROM topic RETURNING 1
+  SELECT name, generate_series(@old_count, partition_count - 1) FROM topic RETURNING 1
 )
 SELECT ` + sqlstore.TopicColumns + ` FROM topic`
 
@@ -66,16 +70,18 @@ func (b *Backend) UpdateTopic(ctx context.Context, name string, update metastore
 		if topic, err = driver.UpdateTopic(old, update); err != nil {
 			return err
 		}
-		topic, err = sqlstore.One(ctx, b.run, sqlstore.ScanTopic, driver.ErrAgain, updateTopic,
-			name, old.ID, old.PartitionCount, topic.PartitionCount, (*int64)(update.Retention), config)
+		topic, err = sqlstore.One(ctx, b.run, sqlstore.ScanTopic, driver.ErrAgain, updateTopic, named{
+			"topic": name, "topic_id": old.ID, "old_count": old.PartitionCount, "new_count": topic.PartitionCount,
+			"retention": (*int64)(update.Retention), "config": config,
+		})
 		return err
 	})
 	return topic, err
 }
 
-// DeleteTopic implements metastore.MetadataStore. The mark hides the whole topic at once.
+// DeleteTopic implements metastore.MetadataStore. Marking the topic's row hides all of it at once.
 func (b *Backend) DeleteTopic(ctx context.Context, name string) error {
-	marked, err := b.exec(ctx, `UPDATE {schema}topics SET deleting = true WHERE name = $1 AND NOT deleting RETURNING 1`, name)
+	marked, err := b.exec(ctx, `UPDATE {schema}topics SET deleting = true WHERE name = @topic AND NOT deleting RETURNING 1`, named{"topic": name})
 	if err == nil {
 		err = b.sweep(ctx, name)
 	}
@@ -87,26 +93,23 @@ func (b *Backend) DeleteTopic(ctx context.Context, name string) error {
 
 // sweep removes what is left of a topic that is marked as deleted, if there is one.
 func (b *Backend) sweep(ctx context.Context, name string) error {
-	id, err := sqlstore.One(ctx, b.run, sqlstore.Value[*string], nil, `SELECT topic_id FROM {schema}topics WHERE name = $1 AND deleting`, name)
+	id, err := sqlstore.One(ctx, b.Query, sqlstore.Value[*string], nil, `SELECT topic_id FROM {schema}topics WHERE name = @topic AND deleting`, named{"topic": name})
 	if id == nil {
 		return err
 	}
+	args := named{"topic": name, "topic_id": *id, "limit": b.dialect.RowsPerDelete}
 	for _, statement := range b.dialect.Sweeps {
 		for found := 1; found > 0; {
-			if found, err = sqlstore.One(ctx, b.run, sqlstore.Value[int], nil, statement, name, *id, b.dialect.Step); err != nil {
+			if found, err = sqlstore.One(ctx, b.run, sqlstore.Value[int], nil, statement, args); err != nil {
 				return err
 			}
 		}
 	}
-	_, err = b.exec(ctx, `DELETE FROM {schema}topics WHERE name = $1 AND topic_id = $2 AND deleting`, name, *id)
+	_, err = b.exec(ctx, `DELETE FROM {schema}topics WHERE name = @topic AND topic_id = @topic_id AND deleting`, args)
 	return err
 }
 
-var raiseWatermark = guard(5, `
-UPDATE {schema}partitions SET high_watermark = greatest(high_watermark, $5::int8)
-WHERE topic = $1 AND partition_id = $3 AND {guard} RETURNING partition_id`)
-
 // UpdateHighWatermark implements metastore.MetadataStore.
 func (b *Backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
-	return b.raise(ctx, write{key: metastore.LeaseKey{Topic: topic, Partition: partition}, fence: fence, offset: offset})
+	return b.watermarks.do(ctx, write{key: metastore.LeaseKey{Topic: topic, Partition: partition}, fence: fence, offset: offset})
 }

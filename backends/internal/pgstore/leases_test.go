@@ -1,0 +1,159 @@
+package pgstore_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/cockroach"
+	"github.com/metastore/metastore/backends/postgres"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+// onBothDatabases runs a test on a new store of each database, in parallel.
+func onBothDatabases(t *testing.T, test func(t *testing.T, dsn string)) {
+	t.Parallel()
+	for _, backend := range []testenv.Backend{testenv.Postgres, testenv.Cockroach} {
+		t.Run(backend.Name, func(t *testing.T) {
+			t.Parallel()
+			test(t, backend.DSN(t))
+		})
+	}
+}
+
+// slowReplies holds up the replies of the statements that have written leases. The client cannot tell
+// that from any other wait after the database has read its clock, such as for a commit.
+type slowReplies struct {
+	delay     time.Duration
+	remaining atomic.Int64 // how many more replies to hold up
+	lastEnded atomic.Int64 // when the last wait ended, in Unix milliseconds
+}
+
+type writesLeases struct{}
+
+func (*slowReplies) TraceQueryStart(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryStartData) context.Context {
+	return context.WithValue(ctx, writesLeases{}, strings.Contains(query.SQL, "RETURNING") && strings.Contains(query.SQL, "acquired_at"))
+}
+
+func (s *slowReplies) TraceQueryEnd(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryEndData) {
+	if ctx.Value(writesLeases{}) == true && query.CommandTag.RowsAffected() > 0 && s.remaining.Add(-1) >= 0 {
+		time.Sleep(s.delay)
+		s.lastEnded.Store(time.Now().UnixMilli())
+	}
+}
+
+// openSlow opens a store with the agent "a" and the topic "t" of 16 partitions.
+func openSlow(t *testing.T, dsn string, replies *slowReplies) (store *metastore.Store) {
+	createTopicAndAgent(t, testenv.Open(t, dsn), 16)
+	driverDSN, schema := testenv.DriverDSN(t, dsn)
+	config, err := pgxpool.ParseConfig(driverDSN)
+	require.NoError(t, err)
+	config.ConnConfig.Tracer = replies
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	if schema != "" {
+		store, err = postgres.New(t.Context(), pool, postgres.Config{Schema: schema})
+	} else {
+		store, err = cockroach.New(t.Context(), pool, cockroach.Config{})
+	}
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, store.Close()) })
+	return store
+}
+
+func createTopicAndAgent(t *testing.T, store *metastore.Store, partitions int32) {
+	_, err := store.CreateTopic(t.Context(), metastore.Topic{Name: "t", PartitionCount: partitions})
+	require.NoError(t, err)
+	require.NoError(t, store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "a"}))
+}
+
+// acquireAll uses the single call for one key, and the batch call for more.
+func acquireAll(ctx context.Context, store *metastore.Store, keys []metastore.LeaseKey, ttl time.Duration) ([]metastore.PartitionLease, error) {
+	if len(keys) > 1 {
+		return store.AcquirePartitionLeases(ctx, keys, "a", ttl)
+	}
+	lease, err := store.AcquirePartitionLease(ctx, keys[0], "a", ttl)
+	return []metastore.PartitionLease{lease}, err
+}
+
+func TestALeaseIsLiveAfterAReplySlowerThanItsTTL(t *testing.T) {
+	const ttl = time.Second
+	onBothDatabases(t, func(t *testing.T, dsn string) {
+		replies := &slowReplies{delay: ttl}
+		store := openSlow(t, dsn, replies)
+		for _, count := range []int{1, 3} {
+			keys := testenv.Keys("t", fmt.Sprint(count), count)
+			for _, kind := range []string{"grant", "renewal"} {
+				replies.remaining.Store(1)
+				leases, err := acquireAll(t.Context(), store, keys, ttl)
+				require.NoError(t, err)
+				require.Len(t, leases, count)
+				require.Less(t, replies.remaining.Load(), int64(1), "no reply was held up")
+				for _, lease := range leases {
+					assert.Greater(t, lease.ExpiresAt.UnixMilli(), replies.lastEnded.Load(), "%s of %d", kind, count)
+					if kind == "grant" {
+						assert.EqualValues(t, 1, lease.Epoch)
+						assert.Equal(t, ttl, lease.ExpiresAt.Sub(lease.AcquiredAt))
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestADatabaseAlwaysSlowerThanTheTTLGivesAnError(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, dsn string) {
+		replies := &slowReplies{delay: 260 * time.Millisecond}
+		replies.remaining.Store(100)
+		leases, err := acquireAll(t.Context(), openSlow(t, dsn, replies), testenv.Keys("t", "g", 2), 100*time.Millisecond)
+		require.ErrorIs(t, err, metastore.ErrUnavailable)
+		assert.ErrorContains(t, err, "TTL of 100ms")
+		assert.Empty(t, leases)
+	})
+}
+
+// Of 501 keys, the locked one is in the second statement, so the others run out while it waits.
+func TestLeasesAreLiveAfterAWaitForALockedRow(t *testing.T) {
+	const ttl = 2 * time.Second
+	onBothDatabases(t, func(t *testing.T, dsn string) {
+		ctx, store := t.Context(), testenv.Open(t, dsn)
+		createTopicAndAgent(t, store, 501)
+		alone, many := testenv.Keys("t", "alone", 1), testenv.Keys("t", "many", 501)
+		_, err := acquireAll(ctx, store, append(alone, many[500]), time.Millisecond) // makes the rows to lock
+		require.NoError(t, err)
+		tx, err := testenv.Pool(t, dsn).Begin(ctx)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+		for _, key := range []metastore.LeaseKey{alone[0], many[500]} {
+			_, err = tx.Exec(ctx, `UPDATE partition_leases SET acquired_at = 1 WHERE topic = 't' AND consumer_group = $1 AND partition_id = $2`,
+				key.ConsumerGroup, key.Partition)
+			require.NoError(t, err)
+		}
+
+		const lockedFor = ttl + time.Second
+		unlocked := time.Now().Add(lockedFor)
+		var callers sync.WaitGroup
+		for _, keys := range [][]metastore.LeaseKey{alone, many} {
+			callers.Go(func() {
+				leases, err := acquireAll(ctx, store, keys, ttl)
+				if assert.NoError(t, err) && assert.Len(t, leases, len(keys)) {
+					assert.True(t, leases[0].ExpiresAt.After(unlocked), "the first of %d has expired", len(keys))
+				}
+			})
+		}
+		time.Sleep(lockedFor) // the databases' clocks cannot be moved
+		assert.NoError(t, tx.Rollback(ctx))
+		callers.Wait()
+	})
+}
