@@ -56,3 +56,17 @@ func TestUnknownParameterIsNamed(t *testing.T) {
 	require.ErrorIs(t, err, metastore.ErrInvalid)
 	require.ErrorContains(t, err, "colour")
 }
+
+func TestAClockThatPanicsLeavesTheStoreUsableAndUnchanged(t *testing.T) {
+	broken := true
+	store := memory.New(metastore.WithClock(func() time.Time {
+		if broken {
+			panic("the clock broke")
+		}
+		return time.Now()
+	}))
+	require.Panics(t, func() { _, _ = store.CreateTopic(t.Context(), orders) })
+	broken = false
+	_, err := store.CreateTopic(t.Context(), orders)
+	require.NoError(t, err)
+}

@@ -44,7 +44,16 @@ func New(ctx context.Context, db *sql.DB, cfg Config, opts ...metastore.Option) 
 	if db == nil || cfg.BusyTimeout < 0 {
 		return nil, fmt.Errorf("sqlite.New: %w: db must not be nil, nor BusyTimeout negative", metastore.ErrInvalid)
 	}
-	b := newBackend(db, db, &files{}, cfg, driver.ResolveOptions(opts))
+	b, err := borrow(ctx, db, cfg, driver.ResolveOptions(opts))
+	if err != nil {
+		return nil, fmt.Errorf("sqlite.New: %w", err)
+	}
+	return metastore.New(b, opts...), nil
+}
+
+// borrow opens a backend on a service's pool.
+func borrow(ctx context.Context, db *sql.DB, cfg Config, opts metastore.Options) (*backend, error) {
+	b := newBackend(db, db, &files{}, cfg, opts)
 	path, err := sqlstore.One(ctx, b.read, sqlstore.Value[string], nil, `SELECT file FROM pragma_database_list WHERE name = 'main'`)
 	if err == nil {
 		b.files.path = path
@@ -52,9 +61,9 @@ func New(ctx context.Context, db *sql.DB, cfg Config, opts ...metastore.Option) 
 		err = b.migrate(ctx, !cfg.NoMigrate)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("sqlite.New: %w", errors.Join(err, b.Close()))
+		return nil, errors.Join(err, b.Close())
 	}
-	return metastore.New(b, opts...), nil
+	return b, nil
 }
 
 type backend struct {
