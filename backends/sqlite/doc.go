@@ -12,7 +12,11 @@
 // first, and only then reads the clock and the rows it decides by. So a check and its write are
 // atomic across all processes, and no transaction has to upgrade a read lock. Reads are single
 // statements, which in WAL mode neither wait for a writer nor hold one up. Concurrent writes run
-// one after another inside a shared transaction, and none is answered before it commits.
+// one after another inside a shared transaction, and none is answered before it commits,
+// nor before a check that the files are still the ones that were opened (files.go).
+//
+// Coordination waits for no backlog of data. It has its own lane in the write queue, transactions
+// are bounded in time (write.go), and reads wait at a gate that leaves a connection free (read.go).
 //
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps
 // the rest in short transactions so that renewals are not held up. Whoever next deletes or creates
