@@ -138,6 +138,6 @@ func TestReleasedMigrationsAreUnchanged(t *testing.T) {
 		fields := strings.Fields(line)
 		text, err := migrations.FS.ReadFile(fields[1])
 		require.NoError(t, err)
-		assert.Equal(t, fields[0], fmt.Sprintf("%x", sha256.Sum256(text)), "%s is released: add a new file instead", fields[1])
+		assert.Equal(t, fields[0], fmt.Sprintf("%x", sha256.Sum256(text)), "%s is released, and stores that have applied it would never see a change", fields[1])
 	}
 }

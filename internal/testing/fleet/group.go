@@ -1,0 +1,180 @@
+//go:build unix
+
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/testing/fleet/peer"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+const partitions = 8
+
+// Group is a consumer group of processes on a topic of eight partitions.
+type Group struct {
+	// Config is what members start with, apart from their names. Change it between joins to give
+	// members different settings.
+	Config coordinator.Config
+	// Store is the test's own handle.
+	Store *metastore.Store
+
+	t       *testing.T
+	dsn     string
+	members map[string]*Process // with those that have ended, for their reports
+}
+
+// Shares are the live leases of each member, by its name.
+type Shares map[string][]metastore.PartitionLease
+
+// NewGroup makes the topic, and a group with no members.
+func NewGroup(t *testing.T, dsn string, leaseTTL time.Duration) *Group {
+	t.Helper()
+	g := &Group{
+		Config: coordinator.Config{ConsumerGroup: "g", Topics: []string{"t"}, LeaseTTL: leaseTTL, PollInterval: 400 * time.Millisecond},
+		Store:  testenv.Open(t, dsn), t: t, dsn: dsn, members: map[string]*Process{},
+	}
+	_, err := g.Store.CreateTopic(t.Context(), metastore.Topic{Name: "t", PartitionCount: partitions})
+	require.NoError(t, err)
+	return g
+}
+
+// Join starts a member. Its name is new to the group and has no hyphen.
+func (g *Group) Join(name string, version Version) *Process {
+	g.t.Helper()
+	require.NotContains(g.t, g.members, name)
+	cfg, p := g.Config, Open(g.t, version, g.dsn)
+	cfg.Agent.ID, g.members[name] = name, p
+	require.NoError(g.t, p.Do(g.t.Context(), "Join", cfg))
+	return p
+}
+
+// reports returns the events of one kind on a lease's key, from that term on, in order.
+func (g *Group) reports(event peer.Event, since metastore.PartitionLease) (found []peer.Report) {
+	for _, member := range g.members {
+		for _, r := range member.reported() {
+			if r.Event == event && r.Fence.LeaseKey == since.LeaseKey && r.Fence.Epoch >= since.Epoch {
+				found = append(found, r)
+			}
+		}
+	}
+	slices.SortStableFunc(found, func(a, b peer.Report) int { return cmp.Compare(a.Fence.Epoch, b.Fence.Epoch) })
+	return found
+}
+
+// offsets returns the offsets of the events of one kind in a lease's term, in order.
+func (g *Group) offsets(event peer.Event, lease metastore.PartitionLease) (offsets []int64) {
+	for _, r := range g.reports(event, lease) {
+		if r.Fence == lease.Fence() {
+			offsets = append(offsets, r.Offset)
+		}
+	}
+	return offsets
+}
+
+// Await waits until the named members, and only they, share the partitions evenly and are at work on each.
+func (g *Group) Await(names ...string) Shares {
+	g.t.Helper()
+	return g.await(peer.Consumed, names)
+}
+
+// AwaitCommits is Await, and also waits for a commit under each lease.
+func (g *Group) AwaitCommits(names ...string) Shares {
+	g.t.Helper()
+	return g.await(peer.Committed, names)
+}
+
+func (g *Group) await(event peer.Event, names []string) (shares Shares) {
+	g.t.Helper()
+	require.EventuallyWithT(g.t, func(t *assert.CollectT) {
+		leases, err := g.Store.ListPartitionLeases(g.t.Context(), metastore.LeaseFilter{})
+		require.NoError(t, err)
+		shares = Shares{}
+		for _, lease := range leases {
+			name, _, _ := strings.Cut(lease.LeaderAgentID, "-")
+			shares[name] = append(shares[name], lease)
+			require.NotEmpty(t, g.offsets(event, lease))
+		}
+		require.Len(t, leases, partitions)
+		require.ElementsMatch(t, names, slices.Collect(maps.Keys(shares)))
+		for _, share := range shares {
+			require.Less(t, math.Abs(float64(len(share))-partitions/float64(len(names))), 1.0)
+		}
+	}, patience, 200*time.Millisecond, "waiting for %q to share the partitions", names)
+	return shares
+}
+
+// AwaitEvent waits until an event has happened in the term of each lease.
+func (g *Group) AwaitEvent(event peer.Event, leases []metastore.PartitionLease) {
+	g.t.Helper()
+	for _, lease := range leases {
+		happened := func() bool { return len(g.offsets(event, lease)) > 0 }
+		require.Eventually(g.t, happened, patience, 50*time.Millisecond, "waiting for the event %q under %+v", event, lease)
+	}
+}
+
+// RequireUnbroken checks that no record was repeated or skipped on the leases' partitions, in those
+// terms or since.
+func (g *Group) RequireUnbroken(leases []metastore.PartitionLease) {
+	g.t.Helper()
+	require.NotEmpty(g.t, leases)
+	// A gap closes if it is only that one member's output has been read before another's. A real one stays.
+	require.EventuallyWithT(g.t, func(t *assert.CollectT) {
+		for _, lease := range leases {
+			records := g.reports(peer.Consumed, lease)
+			require.NotEmpty(t, records)
+			for i, r := range records[1:] {
+				require.Equal(t, records[i].Offset+1, r.Offset, "%+v follows %+v", r, records[i])
+			}
+		}
+	}, 10*time.Second, 50*time.Millisecond, "a clean hand-over repeats and skips nothing")
+}
+
+// RequireResumed checks, once the partitions of a killed member are at work again, that each went on
+// from no earlier than its last commit and skipped no record.
+func (g *Group) RequireResumed(leases []metastore.PartitionLease) {
+	g.t.Helper()
+	require.NotEmpty(g.t, leases)
+	for _, lease := range leases {
+		consumed, committed := g.offsets(peer.Consumed, lease), g.offsets(peer.Committed, lease)
+		later := g.reports(peer.Consumed, lease)[len(consumed):]
+		require.NotEmpty(g.t, committed, "the member was killed before it had committed")
+		require.NotEmpty(g.t, later, "nobody took over %+v", lease)
+		require.GreaterOrEqual(g.t, later[0].Offset, slices.Max(committed), "a commit was lost")
+		require.LessOrEqual(g.t, later[0].Offset, slices.Max(consumed)+1, "records were skipped")
+	}
+}
+
+// Freeze stops a member's process at a moment when it does not hold SQLite's one write lock.
+func (g *Group) Freeze(name string) {
+	g.t.Helper()
+	require.Eventually(g.t, func() bool {
+		assert.NoError(g.t, g.members[name].child.Process.Signal(syscall.SIGSTOP))
+		time.Sleep(50 * time.Millisecond) // for the signal to arrive
+		ctx, cancel := context.WithTimeout(g.t.Context(), time.Second)
+		defer cancel()
+		if g.Store.DeregisterAgent(ctx, "nobody") == nil {
+			return true
+		}
+		g.Thaw(name)
+		return false
+	}, patience, 20*time.Millisecond)
+}
+
+// Thaw lets a frozen member run on.
+func (g *Group) Thaw(name string) {
+	assert.NoError(g.t, g.members[name].child.Process.Signal(syscall.SIGCONT))
+}
