@@ -26,6 +26,9 @@ type claimant struct {
 	agentID      string
 	registration string
 	ttl          time.Duration
+	// enough, if set, is the expiry that a renewal at the start of the call would have given. A lease
+	// that an overlapping call has extended that far needs no write, which could only conflict.
+	enough time.Time
 }
 
 // acquireAttempt is the state of one lease key during an acquire.
@@ -40,7 +43,7 @@ type acquireAttempt struct {
 }
 
 func (b *backend) claimant(agentID string, ttl time.Duration) claimant {
-	return claimant{b, agentID, b.key(registrations, agentID), ttl}
+	return claimant{backend: b, agentID: agentID, registration: b.key(registrations, agentID), ttl: ttl}
 }
 
 func (b *backend) newAttempt(key metastore.LeaseKey) acquireAttempt {
@@ -110,6 +113,9 @@ func (c claimant) decide(ctx context.Context, v view, attempts []acquireAttempt,
 		}
 		if session == "" {
 			return nil, 0, cmp.Or(c.commitWithSession(ctx, v, c.agentID), driver.ErrAgain)
+		}
+		if renewal && !c.enough.IsZero() && !attempt.last.ExpiresAt.Before(c.enough) {
+			next.ExpiresAt = attempt.last.ExpiresAt
 		}
 		attempt.lease = next.PartitionLease
 		if renewal && next.ExpiresAt.Equal(attempt.last.ExpiresAt) && v.session(attempt.path) == session {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ const parallelChunks = 8
 
 func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
 	c := b.claimant(agentID, ttl)
+	c.enough = b.now().Add(ttl)
 	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
 		var (
 			mu              sync.Mutex
@@ -109,21 +111,8 @@ func (c claimant) acquireChunk(ctx context.Context, keys []metastore.LeaseKey, g
 
 // serve settles as many attempts as it can with one read and at most one write, and returns their number.
 func (c claimant) serve(ctx context.Context, attempts []acquireAttempt) (int, error) {
-	paths := []string{c.registration}
-	prefixOfTen := func(i int) string { return attempts[i].path[:len(attempts[i].path)-len("0"+suffix)] }
-	for i, attempt := range attempts {
-		if i == 0 || attempt.key.Topic != attempts[i-1].key.Topic {
-			paths = append(paths, c.key(topicHeaders, attempt.key.Topic))
-		}
-		// Read ten partitions with one prefix query.
-		if i > 0 && prefixOfTen(i-1) == prefixOfTen(i) {
-			paths[len(paths)-1] = prefixOfTen(i)
-		} else {
-			paths = append(paths, attempt.path)
-		}
-	}
 	now := c.now()
-	v, err := c.read(ctx, paths...)
+	v, err := c.read(ctx, c.pathsFor(attempts)...)
 	if err != nil {
 		return 0, err
 	}
@@ -134,6 +123,29 @@ func (c claimant) serve(ctx context.Context, attempts []acquireAttempt) (int, er
 		c.hints.forget(keysOf(attempts[:served]))
 	}
 	return served, err
+}
+
+// pathsFor returns what must be read to decide attempts that are sorted by key.
+func (c claimant) pathsFor(attempts []acquireAttempt) []string {
+	paths, topic := []string{c.registration}, ""
+	for len(attempts) > 0 {
+		first := attempts[0]
+		if first.key.Topic != topic {
+			topic, paths = first.key.Topic, append(paths, c.key(topicHeaders, first.key.Topic))
+		}
+		prefix, n := first.path[:len(first.path)-len("0"+suffix)], 1
+		for n < len(attempts) && strings.HasPrefix(attempts[n].path, prefix) {
+			n++
+		}
+		// Read ten partitions with one prefix query, if most of them are wanted.
+		if n > 5 {
+			paths = append(paths, prefix)
+		} else {
+			paths = append(paths, keysOf(attempts[:n])...)
+		}
+		attempts = attempts[n:]
+	}
+	return paths
 }
 
 func keysOf(attempts []acquireAttempt) []string {

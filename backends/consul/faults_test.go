@@ -2,6 +2,7 @@ package consul
 
 import (
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -235,4 +236,32 @@ func TestSegmentsInAnyOrderAreFoundInThreeReads(t *testing.T) {
 	rest, err := store.ListSegments(ctx, "orders", 0, 1, 0)
 	require.NoError(t, err)
 	assert.Equal(t, all[n/2:], rest)
+}
+
+// A coordinator sends a slow renewal again beside the first. The two must not keep failing each other.
+func TestOvertakenBatchRenewalWritesNoMore(t *testing.T) {
+	var c clock
+	dsn, keys := consulenv.Backend.DSN(t), testenv.Keys("orders", "g", 20)
+	p := newProxy(t, dsn)
+	store, direct := testenv.Open(t, p.dsn, c.option()), testenv.Open(t, dsn, c.option())
+	testenv.LeaseAll(t, store, "orders", "g", len(keys))
+	c.advance(time.Second)
+	overtake := sync.OnceFunc(func() {
+		c.advance(time.Second)
+		assert.NoError(t, errOf(direct.AcquirePartitionLeases(t.Context(), keys, "a", time.Hour)))
+		c.advance(time.Second)
+	})
+	p.answerWith(func(_ http.ResponseWriter, e exchange) bool {
+		if e.isWrite() {
+			overtake()
+		}
+		return false
+	})
+	p.drain()
+	got, err := store.AcquirePartitionLeases(t.Context(), keys, "a", time.Hour)
+	require.NoError(t, err)
+	assert.Equal(t, 1, count(p.drain(), exchange.isWrite))
+	stored, err := direct.ListPartitionLeases(t.Context(), metastore.LeaseFilter{})
+	require.NoError(t, err)
+	assert.Equal(t, stored, got)
 }

@@ -119,9 +119,10 @@ type proxy struct {
 	skew        atomic.Int64
 	connections atomic.Int64
 
-	mu   sync.Mutex
-	seen []exchange
-	lose func(exchange) bool
+	mu     sync.Mutex
+	seen   []exchange
+	lose   func(exchange) bool
+	answer func(http.ResponseWriter, exchange) bool
 }
 
 func newProxy(tb testing.TB, dsn string) *proxy {
@@ -146,6 +147,13 @@ func (p *proxy) loseReply(match func(exchange) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lose = match
+}
+
+// answerWith shows answer each request first. Those for which it returns true are not forwarded.
+func (p *proxy) answerWith(answer func(http.ResponseWriter, exchange) bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.answer = answer
 }
 
 // drain returns the requests since it was last called.
@@ -178,7 +186,11 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if p.seen = append(p.seen, e); lost {
 		p.lose = nil
 	}
+	answer := p.answer
 	p.mu.Unlock()
+	if answer != nil && answer(w, e) {
+		return
+	}
 	reply, err := p.forward(e)
 	if err != nil {
 		panic(http.ErrAbortHandler)

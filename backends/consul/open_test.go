@@ -216,8 +216,21 @@ func TestACLs(t *testing.T) {
 		denied(testenv.Open(t, noSessions).RegisterAgent(ctx, metastore.AgentInfo{ID: id}))
 	}
 
-	policy.Rules = sessionRule
+	const denyTopics = `key_prefix "metastore/topics/" { policy = "deny" }`
+	partial, _ := grant(keyRule + denyTopics)
+	blind := testenv.Open(t, partial)
+	denied(errOf(blind.ListTopics(ctx)))
+	denied(errOf(blind.GetTopic(ctx, "orders")))
+	assert.NoError(t, errOf(blind.GetPartitionLease(ctx, leader)))
+	assert.ErrorIs(t, errOf(blind.GetAgent(ctx, "nobody")), metastore.ErrNotFound)
+
+	policy.Rules = keyRule + denyTopics
 	_, _, err := root.ACL().PolicyUpdate(policy, nil)
+	require.NoError(t, err)
+	denied(errOf(store.ListTopics(ctx)))
+
+	policy.Rules = sessionRule
+	_, _, err = root.ACL().PolicyUpdate(policy, nil)
 	require.NoError(t, err)
 	denied(errOf(store.ListTopics(ctx)))
 	denied(errOf(store.GetPartitionLease(ctx, leader)))

@@ -15,7 +15,10 @@ const (
 	// coordinationWeight is how many data requests make way for one of coordination. A connection
 	// of its own is not enough for a large renewal, which also needs the server's time.
 	coordinationWeight = 8
-	maxWait            = 30 * time.Second
+	// peakMemory is how long data goes on making way after a peak of coordination, so that it does
+	// not rush in between the steps of a large renewal.
+	peakMemory = 500 * time.Millisecond
+	maxWait    = 30 * time.Second
 )
 
 // lane is one Transport's requests of one kind. server.mu guards active and waiting.
@@ -37,6 +40,9 @@ type server struct {
 	mu                 sync.Mutex
 	transports         map[*Transport]struct{}
 	data, coordination laneTotal
+	// peak is the most coordination turns that were under way lately, and peakAt is when.
+	peak   int
+	peakAt time.Time
 }
 
 var servers = struct {
@@ -127,7 +133,11 @@ func (t *Transport) await(ctx context.Context, turn <-chan struct{}) error {
 // turns under way, and the end of each calls dispatch again. server.mu is held.
 func (t *Transport) dispatch() {
 	t.coordination.fill(t.opts.CoordinationLimit)
-	t.data.fill(t.opts.DataLimit - coordinationWeight*t.server.coordination.active)
+	s := t.server
+	if now := time.Now(); s.coordination.active >= s.peak || now.Sub(s.peakAt) > peakMemory {
+		s.peak, s.peakAt = s.coordination.active, now
+	}
+	t.data.fill(t.opts.DataLimit - coordinationWeight*s.peak)
 }
 
 // fill gives turns up to the lane's equal share of a limit.
