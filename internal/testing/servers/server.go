@@ -6,8 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
+	"io"
 	"os"
 	"os/exec"
 	"os/user"
@@ -36,8 +35,9 @@ type Server struct {
 	quit    syscall.Signal
 	ready   func(context.Context) error
 
-	process *exec.Cmd
-	exited  chan struct{}
+	process  *exec.Cmd
+	exited   chan struct{}
+	logStart int64 // where this process's part of the log begins
 }
 
 func newServer(name string, refusesRoot bool) (*Server, error) {
@@ -57,35 +57,32 @@ func newServer(name string, refusesRoot bool) (*Server, error) {
 	return s, nil
 }
 
-// FreeAddress returns a loopback address that nothing listens on. Its port is below the range that
-// systems give to outgoing connections, so that none takes it while a server is down.
-func FreeAddress() (address string, err error) {
-	for range 100 {
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 12000+rand.N(14000))); err == nil {
-			return listener.Addr().String(), listener.Close()
+// Start starts the server on its data, unless it is running, and waits until it answers.
+func (s *Server) Start(ctx context.Context) error {
+	if !s.running() {
+		if err := s.launch(); err != nil {
+			return err
 		}
 	}
-	return "", err
-}
-
-func port(address string) string {
-	_, port, _ := net.SplitHostPort(address)
-	return port
-}
-
-// Start starts the server, or starts it again on its data after Kill, and waits until it answers.
-func (s *Server) Start(ctx context.Context) error {
-	if err := s.launch(); err != nil {
-		return err
-	}
 	return s.awaitThat(ctx, s.ready)
+}
+
+func (s *Server) running() bool {
+	select {
+	case <-s.exited:
+		return false
+	default:
+		return s.process != nil
+	}
 }
 
 func (s *Server) launch() error {
 	log, err := os.OpenFile(filepath.Join(s.dir, "log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
 	if err != nil {
 		return err
+	}
+	if s.logStart, err = log.Seek(0, io.SeekEnd); err != nil {
+		return errors.Join(err, log.Close())
 	}
 	process := s.prepare(context.Background(), s.command...)
 	process.Stdout, process.Stderr = log, log
@@ -95,7 +92,7 @@ func (s *Server) launch() error {
 	exited := make(chan struct{})
 	s.process, s.exited = process, exited
 	go func() {
-		_ = process.Wait() // its log says more than its status
+		_ = process.Wait() // ProcessState keeps the status
 		close(exited)
 	}()
 	return nil
@@ -113,7 +110,7 @@ func (s *Server) awaitThat(ctx context.Context, holds func(context.Context) erro
 		}
 		select {
 		case <-s.exited:
-			return fmt.Errorf("%s exited:\n%s", filepath.Base(s.command[0]), s.logTail())
+			return fmt.Errorf("%s exited (%s):\n%s", filepath.Base(s.command[0]), s.process.ProcessState, s.logTail())
 		case <-ctx.Done():
 			return fmt.Errorf("%s did not answer: %w\n%s", filepath.Base(s.command[0]), err, s.logTail())
 		case <-time.After(50 * time.Millisecond):
@@ -123,7 +120,7 @@ func (s *Server) awaitThat(ctx context.Context, holds func(context.Context) erro
 
 func (s *Server) logTail() []byte {
 	log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
-	return log[max(0, len(log)-2000):]
+	return log[max(min(int(s.logStart), len(log)), len(log)-2000):]
 }
 
 func (s *Server) prepare(ctx context.Context, command ...string) *exec.Cmd {
@@ -167,16 +164,10 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) end(signal syscall.Signal) {
-	if s.process == nil {
-		return
-	}
-	select {
-	case <-s.exited: // its ID may be another's by now
-	default:
+	if s.running() { // or its ID may be another's by now
 		signalFamily(s.process.Process, signal)
 		<-s.exited
 	}
-	s.process = nil
 }
 
 type account struct{ uid, gid int }

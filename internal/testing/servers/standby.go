@@ -36,6 +36,11 @@ func (s *Server) Standby(ctx context.Context, replication Replication) (*Server,
 // and its data is replaced by a copy of the primary's.
 func (s *Server) Follow(ctx context.Context, primary *Server, replication Replication) error {
 	s.end(s.quit)
+	if s.process != nil && !s.process.ProcessState.Exited() {
+		// A killed server leaves its shared memory behind, until it next runs on the same data. This
+		// mode takes no connections. If it fails, that memory is all that is lost.
+		_, _ = s.run(ctx, s.command[0], "--single", "-D", "data", "-c", "fsync=off", "postgres")
+	}
 	if err := os.RemoveAll(filepath.Join(s.dir, "data")); err != nil {
 		return err
 	}
