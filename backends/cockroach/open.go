@@ -33,7 +33,8 @@ type Config struct {
 }
 
 // New opens a store in the database of a pool that the service already has. The pool's default
-// isolation must be SERIALIZABLE. Closing the store leaves the pool open.
+// isolation must be SERIALIZABLE. Closing the store leaves the pool open. So that a busy pool cannot
+// cost it its leases, the store may open one connection of its own, with the pool's settings and hooks.
 func New(ctx context.Context, pool *pgxpool.Pool, cfg Config, opts ...metastore.Option) (*metastore.Store, error) {
 	if pool == nil {
 		return nil, fmt.Errorf("cockroach.New: %w: pool must not be nil", metastore.ErrInvalid)
@@ -55,7 +56,7 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 	if err != nil {
 		return nil, err
 	}
-	// Current versions let a cluster or a role default to less.
+	// Current versions let a cluster or a role default to a weaker isolation level.
 	if params := config.ConnConfig.RuntimeParams; params[isolation] == "" {
 		params[isolation] = "serializable"
 	}
@@ -75,8 +76,12 @@ func attach(ctx context.Context, conns *pgstore.Connections, config *pgx.ConnCon
 		err = fmt.Errorf("%w: default_query_exec_mode=simple_protocol sends arrays as strings, which CockroachDB refuses; "+
 			"use default_query_exec_mode=exec, which prepares no statements either", metastore.ErrInvalid)
 	}
+	var database string
 	if err == nil {
-		err = migrate(ctx, b, config.Database, !cfg.NoMigrate)
+		database, err = checkPlace(ctx, b, config)
+	}
+	if err == nil {
+		err = migrate(ctx, b, database, !cfg.NoMigrate)
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -88,7 +93,7 @@ func checkServer(ctx context.Context, b *pgstore.Backend, params map[string]stri
 	if isCockroach, err := b.IsCockroach(ctx); err != nil || !isCockroach {
 		return cmp.Or(err, driver.InvalidDSN("names a server that is not CockroachDB; for PostgreSQL write postgres://"))
 	}
-	// The server drops a connection's unknown parameters with a line in its log, so ask it.
+	// The server drops a connection's unknown parameters with only a line in its log, so ask it about each.
 	for _, name := range slices.Sorted(maps.Keys(params)) {
 		if name == "options" || name == "results_buffer_size" { // of the connection, not the session
 			continue

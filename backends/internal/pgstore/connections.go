@@ -40,6 +40,8 @@ type Connections struct {
 	poolFailed moment
 	// sweepDue asks the watchdog to check the idle connections.
 	sweepDue atomic.Bool
+	// behindPooler says that a pooler has been seen in front of PostgreSQL.
+	behindPooler atomic.Bool
 
 	mu       sync.Mutex
 	inFlight map[*loan]struct{}
@@ -83,10 +85,18 @@ func (c *Connections) enter() bool {
 // readKey marks the context of a request that changes nothing, and so can always be repeated.
 type readKey struct{}
 
-// runRead is run for a statement that changes nothing.
+// runRead is run for a SELECT that changes nothing and has no OFFSET.
 func (b *Backend) runRead(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
+	if b.behindPooler.Load() {
+		statement += failOnStandby
+	}
 	return b.run(context.WithValue(ctx, readKey{}, readKey{}), statement, args, read)
 }
+
+// failOnStandby ends a SELECT, and makes it fail with negativeOffset on a standby, rows or no rows.
+// Behind a pooler only the statement itself can tell which server it has reached.
+const failOnStandby = `
+OFFSET CASE WHEN pg_catalog.pg_is_in_recovery() THEN -1 ELSE 0 END`
 
 // call is one use of withConn, over all its attempts.
 type call struct {
@@ -140,6 +150,9 @@ func (c *Connections) attempt(ctx context.Context, call *call) (again bool, err 
 	if err := c.verify(ctx, l); err != nil {
 		return true, err
 	}
+	if l.session.pooled && !l.session.cockroach {
+		c.behindPooler.Store(true)
+	}
 
 	running, cut := context.WithCancelCause(ctx)
 	defer cut(nil)
@@ -149,6 +162,10 @@ func (c *Connections) attempt(ctx context.Context, call *call) (again bool, err 
 
 	cause := context.Cause(running)
 	switch {
+	case err == nil && l.cancelSent.Load() && ctx.Value(readKey{}) == nil:
+		// A cancellation also ends the wait for a synchronous standby, and the server then reports
+		// success for a write that a failover would lose.
+		return false, errEvicted
 	case err == nil:
 		return false, nil
 	case ctx.Err() != nil:
@@ -159,6 +176,9 @@ func (c *Connections) attempt(ctx context.Context, call *call) (again bool, err 
 	case State(err) == queryCanceled && l.cancelSent.Load():
 		call.evicted = true
 		return true, err
+	case State(err) == negativeOffset && l.session.pooled:
+		abandonServer(ctx, l.conn.Conn().PgConn(), l.session)
+		return true, errStandby
 	case State(err) == readOnlyTransaction:
 		return c.refusedAsReadOnly(ctx, l, err)
 	case cause != nil:
@@ -179,13 +199,13 @@ func (c *Connections) refusedAsReadOnly(ctx context.Context, l *loan, refusal er
 	if readOnlyByChoice(ctx, conn) {
 		return false, driver.Denied(fmt.Errorf("the role or the DSN sets default_transaction_read_only: %w", refusal))
 	}
-	// A new connection would lead where this one has just led.
-	if time.Since(l.session.firstSeen) < recheckAfter && !l.session.pooled {
-		return false, refusal
+	// If this connection is new, another would lead to the same server, unless a pooler chooses.
+	stale := time.Since(l.session.firstSeen) > recheckAfter
+	if stale || l.session.pooled {
+		c.castDoubt()
+		abandonServer(ctx, conn, l.session)
 	}
-	c.castDoubt()
-	abandonServer(ctx, conn, l.session)
-	return true, refusal
+	return stale, refusal
 }
 
 // castDoubt makes every connection answer a check before its next request.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +48,9 @@ func ParseDSN(source string, take func(*driver.Params)) (*pgxpool.Config, error)
 		}
 		return nil, driver.InvalidDSN("is refused by pgx: " + reason)
 	}
+	if slices.Contains(strings.Split(passed, "&"), "target_session_attrs=standby") {
+		return nil, driver.InvalidDSN("has target_session_attrs=standby, but a standby's reads may be stale; remove it")
+	}
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = defaultConnectTimeout
 	}
@@ -78,7 +82,7 @@ func checkCredentials(source string) error {
 	return nil
 }
 
-// IsCockroach reports whether a pool's server is CockroachDB.
+// IsCockroach reports whether the server is CockroachDB.
 func (b *Backend) IsCockroach(ctx context.Context) (bool, error) {
 	version, err := sqlstore.One(ctx, b.Query, sqlstore.Value[string], nil, `SELECT version()`)
 	return strings.Contains(version, "CockroachDB"), err

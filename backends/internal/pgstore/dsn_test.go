@@ -27,21 +27,37 @@ func TestParseDSNPassesParametersThrough(t *testing.T) {
 
 func TestParseDSNNamesTheCause(t *testing.T) {
 	for source, want := range map[string]string{
-		"postgres:host/db":                              `needs "//"`,
-		"postgres://u:left@right@host/db":               "percent-encode",
-		"postgres://u:left/right@host/db":               "percent-encode",
-		"postgres://u:left?right=@host/db":              "percent-encode",
-		"postgres://u:left%right@host/db":               "stray %",
-		"postgres://u:leftright/db":                     "port that is not a number",
-		"postgres://host/db?password=left&right":        "not name=value",
-		"postgres://u:left@host/db?sslmode=sure":        "sslmode",
-		"postgres://u:left@host/db?pool_max_conns=many": "pool_max_conns",
-		"postgres://u:left@host/\ndb":                   "line break",
+		"postgres:host/db":                                `needs "//"`,
+		"postgres://u:left@right@host/db":                 "percent-encode",
+		"postgres://u:left/right@host/db":                 "percent-encode",
+		"postgres://u:left?right=@host/db":                "percent-encode",
+		"postgres://u:left%right@host/db":                 "stray %",
+		"postgres://u:leftright/db":                       "port that is not a number",
+		"postgres://host/db?password=left&right":          "not name=value",
+		"postgres://u:left@host/db?sslmode=sure":          "sslmode",
+		"postgres://u:left@host/db?pool_max_conns=many":   "pool_max_conns",
+		"postgres://host/db?target_session_attrs=standby": "stale",
+		"postgres://u:left@host/\ndb":                     "line break",
 	} {
 		_, err := parse(source)
 		require.ErrorIs(t, err, metastore.ErrInvalid, source)
 		assert.ErrorContains(t, err, want)
 		assert.NotRegexp(t, "left|right", err.Error())
+	}
+}
+
+func TestFirstOnSearchPath(t *testing.T) {
+	for _, c := range []struct{ name, value, want string }{
+		{"application_name", "search_path=foo", ""},
+		{"search_path", "", ""},
+		{"search_path", "Foo, public", "foo"},
+		{"SEARCH_PATH", `"$user",pg_catalog,"My ""x"", y"`, `My "x", y`},
+		{"options", "-c search_path=foo,public -c work_mem=1MB", "foo"},
+		{"options", "-csearch_path=bar --search-path=foo", "foo"},
+		{"options", `-c search_path="a\ b"`, "a b"},
+		{"options", "-c my.search_path=foo", ""},
+	} {
+		assert.Equal(t, c.want, FirstOnSearchPath(map[string]string{c.name: c.value}), c.value)
 	}
 }
 

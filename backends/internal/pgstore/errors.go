@@ -3,6 +3,9 @@ package pgstore
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"net"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -23,6 +26,21 @@ const (
 	UniqueViolation      = "23505"
 	DuplicateTable       = "42P07"
 	UnknownSetting       = "42704"
+
+	invalidAuthorizationClass = "28"
+	invalidPassword           = "28P01"
+	insufficientPrivilege     = "42501"
+	unknownDatabase           = "3D000"
+	unknownTable              = "42P01"
+	unknownColumn             = "42703"
+	invalidName               = "42602"
+	invalidValue              = "22023"
+	fixedSetting              = "55P02"
+	unknownStatement          = "26000"
+	duplicateStatement        = "42P05"
+	negativeOffset            = "2201X"
+	protocolViolation         = "08P01"
+	uncategorized             = "XXUUU"
 )
 
 // State returns a server's SQLSTATE for an error, or "".
@@ -35,26 +53,58 @@ func State(err error) string {
 
 // translate turns a driver's error into the contract's. The contract's own pass through.
 func translate(err error) error {
+	if network, ok := errors.AsType[*net.OpError](err); ok && network.Net != "unix" && errors.Is(network, fs.ErrPermission) {
+		// A firewall's refusal is an outage, so it must not match fs.ErrPermission.
+		return driver.Unavailable(errors.New(err.Error()))
+	}
 	if err == nil || verdict.IsContractError(err) {
 		return err
 	}
 	state := State(err)
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	if connecting {
+		state = loginState(err)
+	}
 	switch {
-	case strings.HasPrefix(state, "28"):
+	case strings.HasPrefix(state, invalidAuthorizationClass):
 		return fmt.Errorf("%w: the DSN's user or password: %w", metastore.ErrInvalid, driver.Denied(err))
-	case state == "42501":
+	case state == insufficientPrivilege:
 		return driver.Denied(err)
-	// A server refuses a connection's unknown database, unknown parameter or bad value.
-	case connecting && (state == "3D000" || state == UnknownSetting || state == "42602" || state == "22023" || state == "55P02"),
-		connecting && strings.Contains(err.Error(), "unsupported startup parameter"): // PgBouncer
+	case connecting && slices.Contains([]string{unknownDatabase, UnknownSetting, invalidName, invalidValue, fixedSetting}, state):
 		return fmt.Errorf("%w: the server refuses the DSN: %w", metastore.ErrInvalid, err)
-	case state == "42P01", state == "42703": // no such table or column
+	case state == unknownTable, state == unknownColumn:
 		return fmt.Errorf("%w: %w", metastore.ErrIncompatible, err)
-	case state == "26000", state == "42P05": // a prepared statement is missing, or there twice
+	case state == unknownStatement, state == duplicateStatement:
 		err = fmt.Errorf("%w; behind a transaction pooler, add default_query_exec_mode=exec to the DSN", err)
 	}
 	return driver.Unavailable(err)
+}
+
+// loginState returns the SQLSTATE that PostgreSQL would have given for a refused connection.
+// PgBouncer gives one code for all its refusals, and so do old CockroachDB versions, so only for
+// those codes does the wording decide. Neither translates its messages.
+func loginState(err error) string {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return ""
+	}
+	if failure.Code != protocolViolation && failure.Code != uncategorized {
+		return failure.Code
+	}
+	for wording, state := range loginRefusals {
+		if strings.Contains(failure.Message, wording) {
+			return state
+		}
+	}
+	return failure.Code
+}
+
+var loginRefusals = map[string]string{
+	"authentication failed":         invalidPassword,
+	"no such user":                  invalidPassword,
+	"no such database":              unknownDatabase,
+	"unsupported startup parameter": UnknownSetting,
+	"no more connections allowed":   tooManyConnections,
 }
 
 // Contended reports whether the server rolled a statement back because of another.

@@ -56,7 +56,7 @@ func (r *reserve) acquire(ctx context.Context, evicts bool) (*loan, error) {
 	}
 	conn, err := r.pool.Acquire(ctx)
 	if err != nil {
-		if State(err) == tooManyConnections {
+		if loginState(err) == tooManyConnections {
 			r.refused.set()
 		}
 		r.endTurn()
@@ -149,7 +149,7 @@ func (c *Connections) fromPool(ctx context.Context) (*loan, error) {
 		c.castDoubt()
 		c.poolFailed.set()
 		return nil, errPoolFailed
-	case State(err) == tooManyConnections && !c.ownsPool && c.reserve.pool.Stat().IdleConns() > 0:
+	case loginState(err) == tooManyConnections && !c.ownsPool && c.reserve.pool.Stat().IdleConns() > 0:
 		// The reserve has the place on the server that the service's pool needs.
 		c.reserve.refused.set()
 		c.reserve.pool.Reset()

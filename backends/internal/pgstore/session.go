@@ -11,8 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// recheckAfter is how long a connection may be idle before it is checked again. Behind a pooler,
-// which can change the server under a connection, it is how long any check holds.
+// recheckAfter is how long a connection may be idle before it is checked again.
 const recheckAfter = time.Second
 
 var errStandby = errors.New("the server is a standby, whose reads may be stale; connect to the primary")
@@ -44,7 +43,8 @@ func sessionOf(conn *pgconn.PgConn) *session {
 func isCockroach(conn *pgconn.PgConn) bool { return conn.ParameterStatus("crdb_version") != "" }
 
 // verify checks a connection that is new, has been idle or is in doubt. A primary cannot become a
-// standby without closing its connections, so one in steady use needs no check.
+// standby without closing its connections, so one in steady use needs no check. Behind a
+// pooler the server can change at any time, and reads check for themselves: see failOnStandby.
 func (c *Connections) verify(ctx context.Context, l *loan) error {
 	conn := l.conn.Conn().PgConn()
 	l.session = sessionOf(conn)
@@ -53,7 +53,6 @@ func (c *Connections) verify(ctx context.Context, l *loan) error {
 	case s.checked.IsZero():
 	case c.doubted.after(s.checked):
 		timeout /= 2
-	case s.pooled && time.Since(s.checked) > recheckAfter:
 	case time.Since(s.answered) > recheckAfter && (c.ownsPool || l.endTurn != nil): // a shared pool has pinged it
 	default:
 		return nil

@@ -16,9 +16,11 @@ const (
 	// overdueAfter is how long a request runs before the server is asked about it, and how long it
 	// may keep coordination calls from the reserve.
 	overdueAfter = time.Second
-	// auditInterval is the least time between two such questions.
-	auditInterval = time.Second
-	auditTimeout  = 5 * time.Second
+	// The time between two audits starts at auditInterval. It grows while they find every request
+	// running, so as not to add to the load of a slow server.
+	auditInterval    = time.Second
+	maxAuditInterval = 3 * time.Second
+	auditTimeout     = 5 * time.Second
 )
 
 var (
@@ -92,11 +94,14 @@ func (c *Connections) sweepLoop() {
 // on another connection what it is running. A request is cut once two audits in a row have missed
 // it, since after one its reply may be on its way. An audit that fails cuts nothing.
 func (c *Connections) auditLoop() {
+	var interval time.Duration
 	for sleep(c.open, watchInterval) {
 		overdue := c.overdue()
 		if len(overdue) == 0 {
+			interval = 0
 			continue
 		}
+		interval = min(interval+auditInterval, maxAuditInterval)
 		running, err := c.audit()
 		c.mu.Lock()
 		for l, session := range overdue {
@@ -104,13 +109,16 @@ func (c *Connections) auditLoop() {
 				continue
 			}
 			missed := !running.includes(session)
+			if missed {
+				interval = auditInterval
+			}
 			if missed && l.missed {
 				l.cut(errLost)
 			}
 			l.missed = missed
 		}
 		c.mu.Unlock()
-		sleep(c.open, auditInterval-watchInterval)
+		sleep(c.open, interval-watchInterval)
 	}
 }
 

@@ -80,11 +80,9 @@ func TestBlockedAcquiresDoNotStopHeartbeats(t *testing.T) {
 		unlock()
 		free()
 		for _, err := range renewals() {
-			if err != nil && isCockroach(t, dsn) {
+			if err != nil { // it was evicted, and the server did not confirm that it had not applied
 				assert.ErrorIs(t, err, metastore.ErrUnavailable)
 				assert.NotErrorIs(t, err, context.Canceled)
-			} else {
-				assert.NoError(t, err, "an evicted statement moves to the pool")
 			}
 		}
 	})

@@ -98,7 +98,7 @@ func TestALockWaitIsNotCutWhenOtherConnectionsDie(t *testing.T) {
 					time.AfterFunc(500*time.Millisecond, chunk.Conn.Cut)
 				}
 			})
-			for range 4 {
+			for range 3 {
 				select {
 				case <-audits:
 				case <-time.After(soon):

@@ -74,10 +74,16 @@ func TestStandbys(t *testing.T) {
 		pooler := started(t)(servers.PgBouncer(t.Context(), proxied))
 		store := testenv.Open(t, testenv.With(at(pooler.Address), "default_query_exec_mode=exec"))
 		p.Redirect(standby.Address)
+		// The pooler changes servers, and the handle's connection to the pooler notices nothing.
 		p.CutAll()
+		other := testenv.Pool(t, pooler.DSN)
+		require.Eventually(t, func() bool {
+			var recovering bool
+			return other.QueryRow(t.Context(), `SELECT pg_is_in_recovery()`).Scan(&recovering) == nil && recovering
+		}, soon, 10*time.Millisecond)
 		require.Eventually(t, func() bool {
 			err := readFresh(store)
-			return err != nil && strings.Contains(err.Error(), "is a standby")
+			return assert.ErrorIs(t, err, metastore.ErrUnavailable) && strings.Contains(err.Error(), "is a standby")
 		}, soon, 50*time.Millisecond)
 		assert.ErrorIs(t, readFresh(store), metastore.ErrUnavailable)
 		p.Redirect(primary.Address)
@@ -94,6 +100,30 @@ func TestStandbys(t *testing.T) {
 				return store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "a"}) == nil
 			}, soon, 50*time.Millisecond)
 		})
+	})
+
+	t.Run("an evicted write is not acknowledged before a synchronous one has it", func(t *testing.T) {
+		pool, admin := testenv.Pool(t, testenv.With(dsn, "pool_max_conns=1")), testenv.Pool(t, dsn)
+		store := share(t, dsn, pool)
+		waitFor := func(standby string) {
+			testenv.ExecSQL(t, dsn, `ALTER SYSTEM SET synchronous_standby_names = '`+standby+`'`)
+			testenv.ExecSQL(t, dsn, `SELECT pg_reload_conf()`)
+		}
+		waitFor("absent")
+		defer waitFor("")
+		require.Eventually(t, func() bool { // until commits do wait
+			ctx := within(t, 500*time.Millisecond)
+			return direct.RegisterAgent(ctx, metastore.AgentInfo{ID: "a"}) != nil &&
+				testenv.Value[string](t, admin, `SHOW synchronous_standby_names`) == "absent"
+		}, soon, 10*time.Millisecond)
+		occupy(t, pool)
+		results := make(chan error, 2)
+		for _, id := range []string{"x", "y"} {
+			go func() { results <- store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: id}) }()
+		}
+		err := <-results
+		require.ErrorIs(t, err, metastore.ErrUnavailable)
+		assert.ErrorContains(t, err, "last free connection")
 	})
 }
 
