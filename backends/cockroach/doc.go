@@ -10,7 +10,10 @@
 // The tables are those of the migrations package, in the DSN's database. Each write is one
 // statement that carries its conditions, run at SERIALIZABLE, so it needs no row locks: a write
 // whose fence was overtaken cannot commit. The server restarts most such statements itself, and
-// cockroach-go's retry loop repeats the rest.
+// cockroach-go's retry loop repeats the rest. A connection with a lower default level is refused.
+//
+// A statement's clock is read as it begins, so a lease can run out while its statement waits. Such a
+// lease is acquired again before the call returns.
 //
 // Only concurrent writes that share a statement keep a transaction open, from its answer to their
 // COMMIT. That has low priority, so any other pushes it aside, and a frozen client blocks nobody.

@@ -12,9 +12,9 @@
 //
 // A fenced write and a grant both lock the lease's row and then see its latest version, so one
 // comes wholly before the other. A grant or renewal reads the database's clock only once it has
-// its locks, so a wait cannot hand out a lease that has already expired. Rows are locked in one
-// order: the agent, leases by key, the partition, then segments or offsets. Writes that share a
-// statement take the same locks, but never wait long for one.
+// its locks, and a lease that may have run out during a later wait is acquired again before the call
+// returns. Rows are locked in one order: the agent, leases by key, the partition, then segments or
+// offsets. Writes that share a statement take the same locks, but never wait long for one.
 //
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps.
 // Whoever next deletes or creates that name finishes a sweep that was cut short.

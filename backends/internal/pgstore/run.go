@@ -12,7 +12,7 @@ import (
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
-// run is the one path of every statement.
+// run runs a statement in its own transaction, and again for as long as it loses to contention.
 func (b *Backend) run(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
 	return translate(b.dialect.Retry(ctx, func() error { return b.runOnce(ctx, statement, args, read) }))
 }

@@ -19,7 +19,8 @@ func (r Reader) GetAgent(ctx context.Context, id string) (metastore.AgentInfo, e
 	return agent.AgentInfo, err
 }
 
-// ListAgents implements metastore.MetadataStore.
+// ListAgents implements metastore.MetadataStore. Its conditions restate those on the group and the
+// zone in driver.AgentMatches.
 func (r Reader) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([]metastore.AgentInfo, error) {
 	var where conditions
 	where.equalUnlessEmpty("agent_group", filter.AgentGroup)

@@ -11,7 +11,7 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-// Lease is all that decides a call on one lease key, from one snapshot.
+// Lease is the stored state that decides a call on one lease key, read in one snapshot.
 type Lease struct {
 	// Term has its key and TopicID even if never granted.
 	driver.Term
@@ -25,23 +25,18 @@ func (l Lease) Claim(agentID string, caller driver.Incarnation, ttl time.Duratio
 	return driver.Claim{Key: l.LeaseKey, TopicID: l.TopicID, BaseEpoch: l.BaseEpoch, AgentID: agentID, Incarnation: caller, TTL: ttl}
 }
 
-const (
-	holderOfLease = `(SELECT a.incarnation FROM {schema}agents a WHERE a.agent_id = l.leader_agent_id)`
-	idOfTopic     = `(SELECT topic_id FROM {schema}topics WHERE name = $1 AND NOT deleting)`
-)
-
 // LeaseColumns are what LeaseScanner reads after the key's topic, group and partition: from a
 // topic t, a lease l that may be absent, and its holder.
 const LeaseColumns = `t.topic_id, t.base_epoch, coalesce(l.epoch, 0), coalesce(l.leader_agent_id, ''),
        coalesce(l.agent_incarnation, 0), coalesce(l.acquired_at, 0), coalesce(l.lease_expires_at, 0), {read_time},
-       coalesce(` + holderOfLease + `, 0)`
+       coalesce((SELECT a.incarnation FROM {schema}agents a WHERE a.agent_id = l.leader_agent_id), 0)`
 
 // LeaseScanner returns a scanner of a key and LeaseColumns. Call it before the query.
 func (r Reader) LeaseScanner() func(Rows) (Lease, error) {
 	var (
 		clock = r.Clock()
 		l     Lease
-		// Of the drivers' own types, which scan without reflection.
+		// These have the drivers' own types, which scan without reflection.
 		partition, incarnation, acquired, expires, now, holder int64
 	)
 	columns := []any{&l.Topic, &l.ConsumerGroup, &partition, &l.TopicID, &l.BaseEpoch, &l.Epoch, &l.LeaderAgentID,
@@ -63,7 +58,7 @@ LEFT JOIN {schema}partition_leases l ON l.topic = $1 AND l.consumer_group = $2 A
 WHERE t.name = $1 AND NOT t.deleting AND t.partition_count > $3`, key.Topic, key.ConsumerGroup, key.Partition)
 }
 
-// CheckFence says why a write guarded by key would be refused now, if it would.
+// CheckFence says why a write under a fence on the key would be refused now, if it would.
 func (r Reader) CheckFence(ctx context.Context, key metastore.LeaseKey, fence metastore.Fence) error {
 	lease, err := r.Lease(ctx, key)
 	if err != nil {
@@ -81,8 +76,8 @@ func (r Reader) Incarnation(ctx context.Context, agentID string) (driver.Incarna
 	return driver.Incarnation(incarnation), err
 }
 
-// GetPartitionLease implements metastore.MetadataStore. It is frequent, so it reads less than Lease,
-// and has no join for a server to plan.
+// GetPartitionLease implements metastore.MetadataStore. Callers ask it often, so it reads less than
+// Lease does, and has no join for a server to plan.
 func (r Reader) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (metastore.PartitionLease, error) {
 	clock := r.Clock()
 	var row struct { // one allocation for all that is scanned
@@ -92,7 +87,8 @@ func (r Reader) GetPartitionLease(ctx context.Context, key metastore.LeaseKey) (
 		incarnation, acquired, expires, now int64
 	}
 	err := r.Query(ctx, `
-SELECT `+idOfTopic+`, `+holderOfLease+`,
+SELECT (SELECT topic_id FROM {schema}topics WHERE name = $1 AND NOT deleting),
+       (SELECT a.incarnation FROM {schema}agents a WHERE a.agent_id = l.leader_agent_id),
        l.leader_agent_id, l.agent_incarnation, l.epoch, l.acquired_at, l.lease_expires_at, {read_time}
 FROM {schema}partition_leases l WHERE l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3`,
 		[]any{key.Topic, key.ConsumerGroup, int64(key.Partition)}, func(rows Rows) error {
@@ -110,13 +106,15 @@ FROM {schema}partition_leases l WHERE l.topic = $1 AND l.consumer_group = $2 AND
 }
 
 // ListPartitionLeases implements metastore.MetadataStore. The agents, and a named topic, come from
-// subqueries that run once. Joined, they are looked up for each lease until the server has statistics.
+// subqueries that run once. With a join, a server that has no statistics yet would look them up for
+// each lease. The conditions restate the filter in driver.Term.Listed, which judges each row again, and
+// the CASE restates the test of the incarnation in driver.Term.Live.
 func (r Reader) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
 	var where conditions
 	topicID, topics := `t.topic_id`, `JOIN {schema}topics t ON t.name = l.topic AND NOT t.deleting`
 	if filter.Topic != "" {
 		where.equal("l.topic", filter.Topic)
-		topicID, topics = `coalesce(`+idOfTopic+`, '')`, ""
+		topicID, topics = `coalesce((SELECT topic_id FROM {schema}topics WHERE name = $1 AND NOT deleting), '')`, ""
 	}
 	where.equalUnlessEmpty("l.leader_agent_id", filter.AgentID)
 	if filter.ConsumerGroup != nil {

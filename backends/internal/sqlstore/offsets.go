@@ -6,7 +6,7 @@ import (
 	"github.com/metastore/metastore"
 )
 
-// ListConsumerOffsets implements metastore.MetadataStore.
+// ListConsumerOffsets implements metastore.MetadataStore. Its conditions restate driver.OffsetMatches.
 func (r Reader) ListConsumerOffsets(ctx context.Context, filter metastore.OffsetFilter) ([]metastore.ConsumerOffset, error) {
 	var where conditions
 	where.equalUnlessEmpty("o.consumer_group", filter.ConsumerGroup)

@@ -63,7 +63,7 @@ func Collect[T any](ctx context.Context, query Query, scan func(Rows) (T, error)
 	return list, nil
 }
 
-// One is Collect for at most one row. With none, its error is missing, which may be nil.
+// One is Collect for at most one row. If there is no row, it returns the error missing, which may be nil.
 func One[T any](ctx context.Context, query Query, scan func(Rows) (T, error), missing error, statement string, args ...any) (T, error) {
 	list, err := Collect(ctx, query, scan, statement, args...)
 	if len(list) == 0 {

@@ -11,7 +11,7 @@ const SegmentColumns = `base_offset, end_offset, segment_id, record_count, size_
 
 const selectSegments = `
 SELECT ` + SegmentColumns + ` FROM {schema}segments
-WHERE topic = $1 AND partition_id = $2 AND end_offset >= $3 AND ` + topicExists + `
+WHERE topic = $1 AND partition_id = $2 AND end_offset >= $3 AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = $1 AND NOT deleting)
 ORDER BY end_offset`
 
 // ListSegments implements metastore.MetadataStore.
@@ -35,7 +35,7 @@ func (r Reader) Segments(ctx context.Context, topic string, partition int32, fro
 	switch limit {
 	case 0:
 		return Collect(ctx, r.Query, scan, selectSegments, topic, partition, from)
-	case 1: // the hot lookup: with a constant limit, its plan is made once and kept
+	case 1: // With a constant limit, the server plans FindSegmentForOffset once and keeps the plan.
 		return Collect(ctx, r.Query, scan, selectSegments+` LIMIT 1`, topic, partition, from)
 	default:
 		return Collect(ctx, r.Query, scan, selectSegments+` LIMIT $4`, topic, partition, from, int64(limit))

@@ -35,10 +35,9 @@ func (r Reader) ListTopics(ctx context.Context) ([]metastore.Topic, error) {
 	return Collect(ctx, r.Query, ScanTopic, selectTopics+` ORDER BY name`)
 }
 
-const (
-	topicExists      = `EXISTS (SELECT 1 FROM {schema}topics WHERE name = $1 AND NOT deleting)`
-	selectPartitions = `SELECT partition_id, high_watermark FROM {schema}partitions WHERE topic = $1 AND ` + topicExists
-)
+const selectPartitions = `
+SELECT partition_id, high_watermark FROM {schema}partitions
+WHERE topic = $1 AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = $1 AND NOT deleting)`
 
 func scanPartitionOf(topic string) func(Rows) (metastore.Partition, error) {
 	return func(rows Rows) (metastore.Partition, error) {
@@ -56,7 +55,7 @@ func (r Reader) GetPartition(ctx context.Context, topic string, partition int32)
 // ListPartitions implements metastore.MetadataStore.
 func (r Reader) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
 	partitions, err := Collect(ctx, r.Query, scanPartitionOf(topic), selectPartitions+` ORDER BY partition_id`, topic)
-	if err == nil && len(partitions) == 0 { // every topic has one
+	if err == nil && len(partitions) == 0 { // every topic has at least one partition
 		return nil, driver.ErrNoTopic
 	}
 	return partitions, err
