@@ -17,19 +17,20 @@ import (
 const now = `floor(now()::decimal * 1000)::int8`
 
 var dialect = pgstore.Dialect{
-	Expand:          strings.NewReplacer("{schema}", "public.", "{read_time}", now, "{write_time}", now).Replace,
-	Parameter:       parameter,
-	Retry:           retryContention,
-	HintRefused:     hintRefused,
-	WithoutHints:    strings.NewReplacer(" LOOKUP JOIN ", " JOIN ").Replace,
-	SelectIsolation: `SELECT current_setting('default_transaction_isolation')`,
-	RowsPerDelete:   2000,
-	KeysPerAcquire:  500,
-	Leases:          leaseStatements,
-	Writes:          writeStatements,
-	Grouped:         groupedStatements,
-	Sweeps:          []string{sweepPartitions, sweepLeases, sweepOffsets, sweepSegments},
-	DeleteGroup:     deleteGroup,
+	Expand:            strings.NewReplacer("{schema}", "public.", "{read_time}", now, "{write_time}", now).Replace,
+	Parameter:         parameter,
+	Retry:             retryContention,
+	HintRefused:       hintRefused,
+	WithoutHints:      strings.NewReplacer(" LOOKUP JOIN ", " JOIN ").Replace,
+	SelectIsolation:   `SELECT current_setting('default_transaction_isolation')`,
+	RowsPerDelete:     2000,
+	KeysPerAcquire:    500,
+	AcquiresTakeTurns: true,
+	Leases:            leaseStatements,
+	Writes:            writeStatements,
+	Grouped:           groupedStatements,
+	Sweeps:            []string{sweepPartitions, sweepLeases, sweepOffsets, sweepSegments},
+	DeleteGroup:       deleteGroup,
 }
 
 // parameter gives the type by an annotation, because old versions take a parameter that is cast inside

@@ -23,6 +23,7 @@ type Backend struct {
 	compiled sync.Map // from a statement as it is written to its *compiled
 
 	commits, watermarks, releases *batchedWriter
+	acquireTurns                  acquireTurns
 }
 
 // New returns a backend that closes conns when it is closed. It does not connect.
@@ -32,6 +33,9 @@ func New(conns *Connections, dialect Dialect, opts metastore.Options) *Backend {
 	b.commits = b.newBatchedWriter(dialect.Writes.Commit, dialect.Grouped.Commit)
 	b.watermarks = b.newBatchedWriter(dialect.Writes.Raise, dialect.Grouped.Raise)
 	b.releases = b.newBatchedWriter(dialect.Writes.Release, dialect.Grouped.Release)
+	if dialect.AcquiresTakeTurns {
+		b.acquireTurns = make(acquireTurns, 1)
+	}
 	if opts.Now != nil {
 		b.Now = driver.Clock(opts.Now)
 	}

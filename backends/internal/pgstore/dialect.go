@@ -29,6 +29,8 @@ type Dialect struct {
 	RowsPerDelete int
 	// KeysPerAcquire is how many lease keys go into one statement.
 	KeysPerAcquire int
+	// AcquiresTakeTurns is for a server on which concurrent writes to a row restart each other.
+	AcquiresTakeTurns bool
 
 	Leases  LeaseStatements
 	Writes  WriteStatements

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/coalesce"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
@@ -29,8 +27,8 @@ const (
 	maxGroupSize = 256
 	// nextGroupAfter is how long a statement may keep later writes waiting, as on a dead connection.
 	nextGroupAfter = 250 * time.Millisecond
-	// groupTimeout is how long a statement after Begin may take before its writes go alone.
-	groupTimeout = 500 * time.Millisecond
+	// largeGroup is the size from which a group that failed gets a second try before its writes go alone.
+	largeGroup = 32
 )
 
 // write is a commit, a watermark or a release.
@@ -50,10 +48,15 @@ type batchedWriter struct {
 	single  Fenceable
 	grouped string
 	queue   *coalesce.Queue[write]
+	// runGrouped runs the grouped statement once.
+	runGrouped sqlstore.Query
 }
 
 func (b *Backend) newBatchedWriter(single Fenceable, grouped string) *batchedWriter {
-	bw := &batchedWriter{backend: b, single: single, grouped: grouped}
+	bw := &batchedWriter{backend: b, single: single, grouped: grouped, runGrouped: b.runOnce}
+	if b.dialect.Grouped.Begin != "" {
+		bw.runGrouped = newGroupTransactions(b).run
+	}
 	bw.queue = coalesce.New(maxGroupSize, nextGroupAfter, bw.runGroup)
 	return bw
 }
@@ -81,14 +84,17 @@ func (bw *batchedWriter) bindSingle(w write) (string, named) {
 	return bw.single.bind(w.key, w.fence, named{"offset": w.offset, "metadata": w.metadata, "clock": w.clock})
 }
 
-// runGroup tries once, and gives ErrAgain to the writes that are known not to have applied.
+// runGroup gives ErrAgain to the writes that are known not to have applied.
 func (bw *batchedWriter) runGroup(ctx context.Context, group []*coalesce.Write[write]) {
 	if group[0].IsCoordination() { // a shared group runs under none of its callers' contexts
 		ctx = lane.Coordination(ctx)
 	}
 	applied, err := bw.tryGroup(ctx, group)
+	if rolledBack(err) && len(group) >= largeGroup {
+		applied, err = bw.tryGroup(ctx, group)
+	}
 	result := driver.ErrAgain
-	if err != nil && !Contended(err) && !errors.Is(err, driver.ErrAgain) {
+	if err != nil && !rolledBack(err) {
 		result = translate(err)
 	}
 	for _, w := range group {
@@ -99,6 +105,8 @@ func (bw *batchedWriter) runGroup(ctx context.Context, group []*coalesce.Write[w
 	}
 }
 
+func rolledBack(err error) bool { return Contended(err) || errors.Is(err, driver.ErrAgain) }
+
 // tryGroup returns the positions, from 1, of the writes that applied.
 func (bw *batchedWriter) tryGroup(ctx context.Context, group []*coalesce.Write[write]) ([]int, error) {
 	b := bw.backend
@@ -106,37 +114,7 @@ func (bw *batchedWriter) tryGroup(ctx context.Context, group []*coalesce.Write[w
 		statement, args := bw.bindSingle(group[0].Item)
 		return sqlstore.Collect(ctx, b.runOnce, func(sqlstore.Rows) (int, error) { return 1, nil }, statement, args)
 	}
-	run := b.runOnce
-	if b.dialect.Grouped.Begin != "" {
-		run = b.runInTransaction
-	}
-	return sqlstore.Collect(ctx, run, sqlstore.Value[int], bw.grouped, groupArguments(group))
-}
-
-// runInTransaction commits a statement only once it has answered. Until then nothing can have
-// applied, so a statement that is stuck behind a locked row can be dropped and its writes made again.
-func (b *Backend) runInTransaction(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-	committing := false
-	err := b.send(statement, args, func(text string, args []any) error {
-		return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-			brief, cancel := context.WithTimeout(ctx, groupTimeout)
-			defer cancel()
-			tx, err := conn.BeginTx(brief, pgx.TxOptions{BeginQuery: b.dialect.Grouped.Begin})
-			if err != nil {
-				return err
-			}
-			if err := query(brief, tx, text, args, read); err != nil {
-				_ = tx.Rollback(brief) // failing that, pgx closes the connection, which rolls back too
-				return err
-			}
-			committing = true
-			return tx.Commit(ctx)
-		})
-	})
-	if err != nil && !committing {
-		return driver.Again(err)
-	}
-	return err
+	return sqlstore.Collect(ctx, bw.runGrouped, sqlstore.Value[int], bw.grouped, groupArguments(group))
 }
 
 func groupArguments(group []*coalesce.Write[write]) named {

@@ -79,6 +79,10 @@ func (b *Backend) AcquirePartitionLease(ctx context.Context, key metastore.Lease
 
 // AcquirePartitionLeases implements metastore.LeaseBatcher.
 func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
+	if len(keys) >= largeAcquire {
+		endTurn := b.acquireTurns.take(ctx, ttl/4, min(ttl/8, maxTurn))
+		defer endTurn()
+	}
 	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
 		a := acquireAttempt{agentID: agentID, ttl: ttl, keys: sorted, results: make([]acquireResult, len(sorted))}
 		err := b.acquireLive(ctx, &a)
