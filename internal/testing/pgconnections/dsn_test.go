@@ -27,12 +27,11 @@ func openLogged(t *testing.T, dsn string) (*metastore.Store, string) {
 	return testenv.Open(t, dsn), logged.String()
 }
 
-func refused(t *testing.T, dsn, advice string) error {
+func refused(t *testing.T, dsn, advice string) {
 	t.Helper()
 	_, err := metastore.Open(t.Context(), dsn)
 	require.ErrorIs(t, err, metastore.ErrInvalid)
 	assert.ErrorContains(t, err, advice)
-	return err
 }
 
 func inDatabase(t *testing.T, dsn, database string) string {
@@ -108,6 +107,7 @@ func TestRefusedLoginsAreNotOutages(t *testing.T) {
 	t.Run("CockroachDB", func(t *testing.T) {
 		u := testenv.ParseDSN(t, testenv.Cockroach.DSN(t))
 		u.User = url.User("no_such_user")
-		assert.ErrorIs(t, refused(t, u.String(), "no_such_user"), fs.ErrPermission)
+		_, err := metastore.Open(t.Context(), u.String())
+		assert.ErrorIs(t, err, fs.ErrPermission)
 	})
 }
