@@ -39,15 +39,15 @@ func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) 
 	return driver.Retry(ctx, func() error {
 		agent.LastHeartbeat = b.now()
 		stored, err := b.update(ctx, once, change{key: agentKey(agent.ID), update: update, condition: "#address = :address", values: agentAttributes(agent)})
-		if !isUnmet(err) {
+		if !isConditionFailure(err) {
 			return err
 		}
-		return b.enrol(ctx, driver.Heartbeat(agent, agentOf(stored), agent.LastHeartbeat), stored)
+		return b.register(ctx, driver.Heartbeat(agent, agentOf(stored), agent.LastHeartbeat), stored)
 	})
 }
 
-// enrol registers an agent that is new, or has moved from the address in stored.
-func (b *backend) enrol(ctx context.Context, agent metastore.AgentInfo, stored item) error {
+// register registers an agent that is new, or has moved from the address in stored.
+func (b *backend) register(ctx context.Context, agent metastore.AgentInfo, stored item) error {
 	changes, err := b.claimAddress(ctx, agent)
 	if err != nil {
 		return err

@@ -18,13 +18,13 @@ import (
 type failure int
 
 const (
-	unknown  failure = iota // it may have applied, or may yet
-	unsent                  // no connection was made
-	busy                    // throttled, or in a transaction's way
-	unmet                   // a condition was false
-	denied                  // bad credentials, or too few rights
-	noTable                 // missing, or not yet active
-	rejected                // refused for another reason, which no retry cures
+	unknown         failure = iota // it may have applied, or may yet
+	unsent                         // no connection was made
+	busy                           // throttled, or in a transaction's way
+	conditionFailed                // a condition was false
+	denied                         // bad credentials, or too few rights
+	noTable                        // missing, or not yet active
+	rejected                       // refused for another reason, which no retry cures
 )
 
 func classify(err error) failure {
@@ -42,7 +42,7 @@ func classify(err error) failure {
 	}
 	switch errorCode(err) {
 	case "ConditionalCheckFailedException":
-		return unmet
+		return conditionFailed
 	case "ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded", "LimitExceededException",
 		"TransactionConflictException", "ReplicatedWriteConflictException":
 		return busy
@@ -73,7 +73,7 @@ func classifyReasons(reasons []types.CancellationReason) failure {
 	}
 	switch {
 	case has("ConditionalCheckFailed"):
-		return unmet
+		return conditionFailed
 	case has("ValidationError", "ItemCollectionSizeLimitExceeded"):
 		return rejected
 	}

@@ -39,19 +39,19 @@ type key struct{ pk, sk string }
 
 var formatKey = key{"format", "-"}
 
-func topicKey(name string) key      { return key{topicsPK, name} }
-func headKey(name string) key       { return key{"t#" + name, "-"} }
-func trashKey(name, id string) key  { return key{headKey(name).pk, trashPrefix + id} }
-func agentKey(id string) key        { return key{agentsPK, id} }
-func registrationKey(id string) key { return key{"a#" + id, "-"} }
-func addressKey(address string) key { return key{"addr#" + address, "-"} }
-func slotsPK(topicID string) string { return "p#" + topicID }
+func topicKey(name string) key           { return key{topicsPK, name} }
+func headerKey(name string) key          { return key{"t#" + name, "-"} }
+func trashKey(name, id string) key       { return key{headerKey(name).pk, trashPrefix + id} }
+func agentKey(id string) key             { return key{agentsPK, id} }
+func registrationKey(id string) key      { return key{"a#" + id, "-"} }
+func addressKey(address string) key      { return key{"addr#" + address, "-"} }
+func leaseItemsPK(topicID string) string { return "p#" + topicID }
 
 // groupPrefix starts with the length, so that it is the prefix of no other group's.
 func groupPrefix(group string) string { return fmt.Sprintf("%03d%s#", len(group), group) }
 
-func slotKey(topicID string, k metastore.LeaseKey) key {
-	return key{slotsPK(topicID), fmt.Sprintf("%s%05d", groupPrefix(k.ConsumerGroup), k.Partition)}
+func leaseItemKey(topicID string, k metastore.LeaseKey) key {
+	return key{leaseItemsPK(topicID), fmt.Sprintf("%s%05d", groupPrefix(k.ConsumerGroup), k.Partition)}
 }
 
 func segmentKey(topicID string, partition int32, end int64) key {

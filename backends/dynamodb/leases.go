@@ -9,20 +9,20 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-func termOf(k metastore.LeaseKey, topicID string, slot item) driver.Term {
-	return driver.Term{Incarnation: incarnationOf(slot), PartitionLease: metastore.PartitionLease{
-		LeaseKey: k, TopicID: topicID, LeaderAgentID: slot.text("holder"), Epoch: slot.number("epoch"),
-		AcquiredAt: slot.instant("acquired"), ExpiresAt: slot.instant("expires"),
+func termOf(k metastore.LeaseKey, topicID string, leaseItem item) driver.Term {
+	return driver.Term{Incarnation: incarnationOf(leaseItem), PartitionLease: metastore.PartitionLease{
+		LeaseKey: k, TopicID: topicID, LeaderAgentID: leaseItem.text("holder"), Epoch: leaseItem.number("epoch"),
+		AcquiredAt: leaseItem.instant("acquired"), ExpiresAt: leaseItem.instant("expires"),
 	}}
 }
 
 func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (metastore.PartitionLease, error) {
 	now := b.now()
-	h, slot, err := b.locate(ctx, k)
+	h, leaseItem, err := b.readLeaseItem(ctx, k)
 	if err != nil && !errors.Is(err, driver.ErrNoPartition) {
 		return metastore.PartitionLease{}, err
 	}
-	term := termOf(k, h.id, slot)
+	term := termOf(k, h.id, leaseItem)
 	if err != nil || !term.Running(now) {
 		return metastore.PartitionLease{}, driver.ErrNoLease
 	}
@@ -34,18 +34,18 @@ func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (
 }
 
 func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	return b.writeSlot(ctx, lease.LeaseKey, lease.Fence(), repeatable, change{update: "REMOVE #incarnation"})
+	return b.writeLeaseItem(ctx, lease.LeaseKey, lease.Fence(), repeatable, change{update: "REMOVE #incarnation"})
 }
 
 func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
 	now := b.now()
-	slots, err := b.slots(ctx, filter.Topic, filter.ConsumerGroup)
+	leaseItems, err := b.listLeaseItems(ctx, filter.Topic, filter.ConsumerGroup)
 	if err != nil {
 		return nil, err
 	}
-	terms := make([]driver.Term, len(slots))
+	terms := make([]driver.Term, len(leaseItems))
 	var holders []key
-	for i, s := range slots {
+	for i, s := range leaseItems {
 		terms[i] = termOf(s.lease, s.topicID, s.item)
 		if id := terms[i].LeaderAgentID; terms[i].Running(now) && (filter.AgentID == "" || filter.AgentID == id) {
 			holders = append(holders, registrationKey(id))

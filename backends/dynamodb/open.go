@@ -36,13 +36,13 @@ type Config struct {
 }
 
 type backend struct {
-	client    *ddb.Client
-	table     string
-	transport *http.Transport // nil if the client is the service's
-	now       func() time.Time
-	skew      *skew.Guard
-	ids       idHints
-	turns     turns
+	client        *ddb.Client
+	table         string
+	transport     *http.Transport // nil if the client is the service's
+	now           func() time.Time
+	skew          *skew.Guard
+	ids           idHints
+	segmentQueues writeQueues
 }
 
 var (

@@ -29,8 +29,8 @@ const (
 	maxParallel = 16
 )
 
-// pace starts slower than driver.NetworkRetry(): throttling does not pass in a millisecond.
-var pace = driver.RetryPolicy{First: 10 * time.Millisecond, Max: 500 * time.Millisecond, Budget: driver.NetworkRetry().Budget}
+// requestRetry starts slower than driver.NetworkRetry(): throttling does not pass in a millisecond.
+var requestRetry = driver.RetryPolicy{First: 10 * time.Millisecond, Max: 500 * time.Millisecond, Budget: driver.NetworkRetry().Budget}
 
 // repeat says whether a request of unknown outcome may be sent again.
 type repeat bool
@@ -87,7 +87,7 @@ func (m markedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error
 func send[In, Out any](ctx context.Context, b *backend, r repeat, in In, call func(context.Context, In, ...func(*ddb.Options)) (Out, error)) (out Out, final error) {
 	var doubt error // of an earlier try that may have applied
 	unanswered := 0
-	err := pace.Do(ctx, func() error {
+	err := requestRetry.Do(ctx, func() error {
 		limited, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		var err error
@@ -112,7 +112,7 @@ func send[In, Out any](ctx context.Context, b *backend, r repeat, in In, call fu
 			final = driver.Unavailable(err)
 		case doubt != nil: // what refused this try may be the last one's effect
 			final = driver.Unavailable(doubt)
-		case kind == unmet:
+		case kind == conditionFailed:
 			final = driver.Again(err)
 		case kind == denied:
 			final = driver.Denied(err)
@@ -129,8 +129,10 @@ func send[In, Out any](ctx context.Context, b *backend, r repeat, in In, call fu
 	return out, final
 }
 
-// isUnmet reports whether a write was refused by its condition, and so changed nothing.
-func isUnmet(err error) bool { return errors.Is(err, driver.ErrAgain) && classify(err) == unmet }
+// isConditionFailure reports whether a write was refused by its condition, and so changed nothing.
+func isConditionFailure(err error) bool {
+	return errors.Is(err, driver.ErrAgain) && classify(err) == conditionFailed
+}
 
 func (b *backend) get(ctx context.Context, k key) (item, error) {
 	out, err := send(ctx, b, repeatable, &ddb.GetItemInput{TableName: &b.table, Key: k.item(), ConsistentRead: new(true)}, b.client.GetItem)
@@ -150,7 +152,7 @@ func (b *backend) getAll(ctx context.Context, keys ...key) (map[key]item, error)
 		}
 	}
 	for left := range slices.Chunk(wanted, maxBatchGet) {
-		err := pace.Do(ctx, func() error {
+		err := requestRetry.Do(ctx, func() error {
 			in := &ddb.BatchGetItemInput{RequestItems: map[string]types.KeysAndAttributes{b.table: {Keys: left, ConsistentRead: new(true)}}}
 			out, err := send(ctx, b, repeatable, in, b.client.BatchGetItem)
 			if err != nil {
@@ -254,7 +256,7 @@ func (b *backend) removeAll(ctx context.Context, items []item) error {
 		for _, it := range batches[i] {
 			left = append(left, types.WriteRequest{DeleteRequest: &types.DeleteRequest{Key: it.key().item()}})
 		}
-		return pace.Do(ctx, func() error {
+		return requestRetry.Do(ctx, func() error {
 			in := &ddb.BatchWriteItemInput{RequestItems: map[string][]types.WriteRequest{b.table: left}}
 			out, err := send(ctx, b, repeatable, in, b.client.BatchWriteItem)
 			if err != nil {

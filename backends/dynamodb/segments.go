@@ -36,7 +36,7 @@ func (b *backend) segments(ctx context.Context, topicID string, k metastore.Leas
 
 func (b *backend) ListSegments(ctx context.Context, topic string, partition int32, offset int64, limit int) ([]metastore.SegmentInfo, error) {
 	var segments []metastore.SegmentInfo
-	h, err := b.view(ctx, topic, func(id string) (err error) {
+	h, err := b.readInTopic(ctx, topic, func(id string) (err error) {
 		segments, err = b.segments(ctx, id, metastore.LeaseKey{Topic: topic, Partition: partition}, offset, limit)
 		return err
 	})
@@ -48,10 +48,10 @@ func (b *backend) ListSegments(ctx context.Context, topic string, partition int3
 
 func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
 	s.CreatedAt = driver.OrNow(s.CreatedAt, b.now())
-	k, added := metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}, extent{s.BaseOffset, s.EndOffset}
-	return b.withLedger(ctx, k, fence, func(l ledger) error {
-		if overlaps := slices.ContainsFunc(l.recent, added.overlaps); overlaps || s.BaseOffset <= l.floor {
-			next, err := b.segments(ctx, l.head.id, k, s.BaseOffset, 1)
+	k, added := metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}, offsetRange{s.BaseOffset, s.EndOffset}
+	return b.withSegmentState(ctx, k, fence, func(l segmentState) error {
+		if overlaps := slices.ContainsFunc(l.recent, added.overlaps); overlaps || s.BaseOffset <= l.confirmedEnd {
+			next, err := b.segments(ctx, l.header.id, k, s.BaseOffset, 1)
 			if err != nil {
 				return err
 			}
@@ -65,7 +65,7 @@ func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 				return errSegmentsMoved
 			}
 		}
-		if err := b.shorten(ctx, &l); err != nil {
+		if err := b.pruneRecent(ctx, &l); err != nil {
 			return err
 		}
 		l.recent = append(l.recent, added)
@@ -74,11 +74,11 @@ func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 }
 
 func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (int, error) {
-	const step = maxTransaction - 2 // the rest is for ledger.save
+	const step = maxTransaction - 2 // the rest is for segmentState.save
 	deleted, topicID := 0, ""
 	for more := true; more; {
-		err := b.withLedger(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, func(l ledger) error {
-			if deleted > 0 && l.head.id != topicID {
+		err := b.withSegmentState(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, func(l segmentState) error {
+			if deleted > 0 && l.header.id != topicID {
 				return driver.ErrNoPartition // the rest went with the topic
 			}
 			items, err := b.query(ctx, before(l.segmentKey(offset)), step+1)
@@ -91,12 +91,12 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 			var removals []change
 			for _, it := range items[:min(step, len(items))] {
 				removals = append(removals, change{key: it.key(), remove: true, condition: ifPresent})
-				l.recent = slices.DeleteFunc(l.recent, func(e extent) bool { return e.end == it.number("end") })
+				l.recent = slices.DeleteFunc(l.recent, func(e offsetRange) bool { return e.end == it.number("end") })
 			}
 			if err := b.transact(ctx, repeatable, append(l.save(), removals...)...); err != nil {
 				return err
 			}
-			deleted, topicID = deleted+len(removals), l.head.id
+			deleted, topicID = deleted+len(removals), l.header.id
 			return nil
 		})
 		if err != nil {

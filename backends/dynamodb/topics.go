@@ -19,9 +19,9 @@ func topicOf(it item) metastore.Topic {
 	}
 }
 
-// putTopic writes a topic's head and record, if the head is still at that revision.
+// putTopic writes a topic's header and record, if the header is still at that revision.
 func (b *backend) putTopic(ctx context.Context, t metastore.Topic, revision int64) error {
-	next := head{name: t.Name, revision: revision}.replace(item{"id": text(t.ID), "partitions": number(t.PartitionCount), "baseEpoch": number(t.BaseEpoch)})
+	next := topicHeader{name: t.Name, revision: revision}.replace(item{"id": text(t.ID), "partitions": number(t.PartitionCount), "baseEpoch": number(t.BaseEpoch)})
 	record := next.put.with(item{"retention": number(t.Retention), "config": pairs(t.Config), "created": instant(t.CreatedAt)})
 	err := b.transact(ctx, repeatable, next, change{key: topicKey(t.Name), put: record})
 	if err == nil {
@@ -33,7 +33,7 @@ func (b *backend) putTopic(ctx context.Context, t metastore.Topic, revision int6
 func (b *backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore.Topic, error) {
 	t.CreatedAt = driver.OrNow(t.CreatedAt, b.now())
 	return t, driver.Retry(ctx, func() error {
-		h, err := b.head(ctx, t.Name)
+		h, err := b.readHeader(ctx, t.Name)
 		if err != nil {
 			return err
 		}
@@ -83,9 +83,9 @@ func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore
 // DeleteTopic hides everything in one transaction, and then frees it, with whatever earlier
 // deletions of the name left.
 func (b *backend) DeleteTopic(ctx context.Context, name string) error {
-	var h head
+	var h topicHeader
 	err := driver.Retry(ctx, func() (err error) {
-		if h, err = b.head(ctx, name); err != nil || h.id == "" {
+		if h, err = b.readHeader(ctx, name); err != nil || h.id == "" {
 			return err
 		}
 		return b.transact(ctx, repeatable, h.replace(nil), change{key: topicKey(name), remove: true}, change{key: trashKey(name, h.id), put: item{}})
@@ -94,7 +94,7 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 		return err
 	}
 	b.ids.set(name, "")
-	trash, err := b.query(ctx, under(headKey(name).pk, trashPrefix), 0)
+	trash, err := b.query(ctx, under(headerKey(name).pk, trashPrefix), 0)
 	if err != nil {
 		return err
 	}
@@ -109,23 +109,23 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 	return driver.ErrNoTopic
 }
 
-// sweep frees a deleted topic's items. A slot goes after its segments, since it is how a later
+// sweep frees a deleted topic's items. A lease item goes after its segments, since it is how a later
 // sweep would find them.
 func (b *backend) sweep(ctx context.Context, topicID string) error {
-	return b.drain(ctx, slotsPK(topicID), func(slot item) error {
-		if !slot.has("version") {
+	return b.deleteAll(ctx, leaseItemsPK(topicID), func(leaseItem item) error {
+		if !leaseItem.has("version") {
 			return nil
 		}
-		_, err := b.update(ctx, repeatable, change{key: slot.key(), update: "SET #version = :sealed", condition: ifPresent, values: item{"sealed": number(sealed)}})
-		if err != nil && !isUnmet(err) {
+		_, err := b.update(ctx, repeatable, change{key: leaseItem.key(), update: "SET #version = :sealed", condition: ifPresent, values: item{"sealed": number(sealed)}})
+		if err != nil && !isConditionFailure(err) {
 			return err
 		}
-		return b.drain(ctx, segmentKey(topicID, leaseKeyOf("", slot).Partition, 0).pk, func(item) error { return nil })
+		return b.deleteAll(ctx, segmentKey(topicID, leaseKeyOf("", leaseItem).Partition, 0).pk, func(item) error { return nil })
 	})
 }
 
 // drain deletes all the items of a partition key, each after first has succeeded on it.
-func (b *backend) drain(ctx context.Context, pk string, first func(item) error) error {
+func (b *backend) deleteAll(ctx context.Context, pk string, first func(item) error) error {
 	for {
 		items, err := b.query(ctx, under(pk, ""), sweepStep)
 		if err != nil {
@@ -143,20 +143,20 @@ func (b *backend) drain(ctx context.Context, pk string, first func(item) error) 
 func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
 	p := metastore.Partition{Topic: topic, ID: partition}
 	err := driver.Retry(ctx, func() error {
-		h, slot, err := b.locate(ctx, metastore.LeaseKey{Topic: topic, Partition: partition})
-		if err == nil && slot == nil {
-			err = b.confirm(ctx, h)
+		h, leaseItem, err := b.readLeaseItem(ctx, metastore.LeaseKey{Topic: topic, Partition: partition})
+		if err == nil && leaseItem == nil {
+			err = b.checkSameTopic(ctx, h)
 		}
-		p.HighWatermark = slot.number("watermark")
+		p.HighWatermark = leaseItem.number("watermark")
 		return err
 	})
 	return p, err
 }
 
 func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
-	var slots []item
-	h, err := b.view(ctx, topic, func(id string) (err error) {
-		slots, err = b.query(ctx, under(slotsPK(id), groupPrefix("")), 0)
+	var leaseItems []item
+	h, err := b.readInTopic(ctx, topic, func(id string) (err error) {
+		leaseItems, err = b.query(ctx, under(leaseItemsPK(id), groupPrefix("")), 0)
 		return err
 	})
 	if err != nil {
@@ -169,16 +169,16 @@ func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore
 	for id := range h.partitions {
 		partitions[id] = metastore.Partition{Topic: topic, ID: id}
 	}
-	for _, slot := range slots {
-		if id := leaseKeyOf(topic, slot).Partition; h.has(id) {
-			partitions[id].HighWatermark = slot.number("watermark")
+	for _, leaseItem := range leaseItems {
+		if id := leaseKeyOf(topic, leaseItem).Partition; h.has(id) {
+			partitions[id].HighWatermark = leaseItem.number("watermark")
 		}
 	}
 	return partitions, nil
 }
 
 func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
-	return b.writeSlot(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, repeatable, change{
+	return b.writeLeaseItem(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, repeatable, change{
 		update: "SET #watermark = :offset", condition: "(attribute_not_exists(#watermark) OR #watermark < :offset)", values: item{"offset": number(offset)},
 	})
 }

@@ -10,22 +10,22 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-// leaseKeyOf reverses slotKey.
-func leaseKeyOf(topic string, slot item) metastore.LeaseKey {
-	sk := slot.key().sk
+// leaseKeyOf reverses leaseItemKey.
+func leaseKeyOf(topic string, leaseItem item) metastore.LeaseKey {
+	sk := leaseItem.key().sk
 	cut := strings.LastIndexByte(sk, '#')
-	partition, _ := strconv.ParseInt(sk[cut+1:], 10, 32) // slotKey wrote it
+	partition, _ := strconv.ParseInt(sk[cut+1:], 10, 32) // leaseItemKey wrote it
 	return metastore.LeaseKey{Topic: topic, Partition: int32(partition), ConsumerGroup: sk[min(len("000"), max(cut, 0)):max(cut, 0)]}
 }
 
-// writeSlot updates a slot under a fence. If the fence is good and c's own condition is false,
+// writeLeaseItem updates a lease item under a fence. If the fence is good and c's own condition is false,
 // there was nothing to do.
-func (b *backend) writeSlot(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, r repeat, c change) error {
+func (b *backend) writeLeaseItem(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, r repeat, c change) error {
 	return driver.Retry(ctx, func() error {
 		if fence == metastore.Unfenced {
 			return b.writeUnfenced(ctx, k, r, c)
 		}
-		h, err := b.head(ctx, k.Topic)
+		h, err := b.readHeader(ctx, k.Topic)
 		switch {
 		case err != nil:
 			return err
@@ -34,28 +34,28 @@ func (b *backend) writeSlot(ctx context.Context, k metastore.LeaseKey, fence met
 		case h.id != fence.TopicID:
 			return driver.CheckFence(fence, h.id, 0)
 		}
-		slot, err := b.update(ctx, r, c.on(slotKey(h.id, k), "#epoch = :fence", item{"fence": number(fence.Epoch)}))
-		if !isUnmet(err) {
+		leaseItem, err := b.update(ctx, r, c.on(leaseItemKey(h.id, k), "#epoch = :fence", item{"fence": number(fence.Epoch)}))
+		if !isConditionFailure(err) {
 			return err
 		}
-		if slot == nil {
-			if err := b.confirm(ctx, h); err != nil {
+		if leaseItem == nil {
+			if err := b.checkSameTopic(ctx, h); err != nil {
 				return err
 			}
 		}
-		return driver.CheckFence(fence, h.id, slot.number("epoch"))
+		return driver.CheckFence(fence, h.id, leaseItem.number("epoch"))
 	})
 }
 
 func (b *backend) writeUnfenced(ctx context.Context, k metastore.LeaseKey, r repeat, c change) error {
-	h, slot, err := b.locate(ctx, k)
+	h, leaseItem, err := b.readLeaseItem(ctx, k)
 	if err != nil {
 		return err
 	}
-	if slot == nil {
-		return b.transact(ctx, repeatable, h.stands(), c.on(slotKey(h.id, k), ifAbsent, nil))
+	if leaseItem == nil {
+		return b.transact(ctx, repeatable, h.existsCheck(), c.on(leaseItemKey(h.id, k), ifAbsent, nil))
 	}
-	if slot, err = b.update(ctx, r, c.on(slotKey(h.id, k), ifPresent, nil)); isUnmet(err) && slot != nil {
+	if leaseItem, err = b.update(ctx, r, c.on(leaseItemKey(h.id, k), ifPresent, nil)); isConditionFailure(err) && leaseItem != nil {
 		return nil
 	}
 	return err
@@ -70,15 +70,15 @@ func (c change) on(k key, condition string, values item) change {
 	return c
 }
 
-// listedSlot is a slot with its place.
-type listedSlot struct {
+// listedLeaseItem is a lease item with its place.
+type listedLeaseItem struct {
 	item
 	lease   metastore.LeaseKey
 	topicID string
 }
 
-// slots lists the slots of one topic or, for "", of all; of one group or, for nil, of all.
-func (b *backend) slots(ctx context.Context, topic string, group *string) ([]listedSlot, error) {
+// lease items lists the lease items of one topic or, for "", of all; of one group or, for nil, of all.
+func (b *backend) listLeaseItems(ctx context.Context, topic string, group *string) ([]listedLeaseItem, error) {
 	topics, err := b.topicsNamed(ctx, topic)
 	if err != nil {
 		return nil, err
@@ -87,11 +87,11 @@ func (b *backend) slots(ctx context.Context, topic string, group *string) ([]lis
 	if group != nil {
 		prefix = groupPrefix(*group)
 	}
-	lists := make([][]listedSlot, len(topics))
+	lists := make([][]listedLeaseItem, len(topics))
 	err = parallel(len(topics), func(i int) error {
-		items, err := b.query(ctx, under(slotsPK(topics[i].ID), prefix), 0)
+		items, err := b.query(ctx, under(leaseItemsPK(topics[i].ID), prefix), 0)
 		for _, it := range items {
-			lists[i] = append(lists[i], listedSlot{it, leaseKeyOf(topics[i].Name, it), topics[i].ID})
+			lists[i] = append(lists[i], listedLeaseItem{it, leaseKeyOf(topics[i].Name, it), topics[i].ID})
 		}
 		return err
 	})
@@ -103,7 +103,7 @@ func (b *backend) topicsNamed(ctx context.Context, name string) ([]metastore.Top
 	if name == "" {
 		return b.ListTopics(ctx)
 	}
-	h, err := b.head(ctx, name)
+	h, err := b.readHeader(ctx, name)
 	if err != nil || h.id == "" {
 		return nil, err
 	}
