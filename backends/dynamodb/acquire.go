@@ -12,17 +12,24 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-var errLeaseMoved = driver.Again(errors.New("the lease keeps changing"))
+// healthyCall is how long an acquire may take without counting as slow.
+const healthyCall = 250 * time.Millisecond
 
-// acquisition is one agent's call for some leases. It works in rounds: one read of all that the
-// open attempts depend on, then an update for each renewal and one transaction for all the grants.
+var (
+	errLeaseMoved      = driver.Again(errors.New("the lease keeps changing"))
+	errExpiredInFlight = driver.Unavailable(errors.New("the requests took longer than the TTL, so the lease had expired when they ended"))
+)
+
+// acquisition is one agent's call for some leases. It works in rounds. A round reads all that the
+// unsettled attempts depend on, and then sends an update for each renewal and one transaction for
+// all the grants.
 type acquisition struct {
 	*backend
 	agentID string
 	ttl     time.Duration
 }
 
-// attempt is the progress on one key.
+// acquireAttempt is the progress of an acquisition on one key.
 type acquireAttempt struct {
 	key     metastore.LeaseKey
 	topicID string // the ID to look under; "" while none is known
@@ -33,6 +40,7 @@ type acquireAttempt struct {
 	refusal error
 }
 
+// observedTerm is a term and the caller's incarnation, as one round read them.
 type observedTerm struct {
 	term   driver.Term
 	caller driver.Incarnation
@@ -40,7 +48,7 @@ type observedTerm struct {
 
 func (x *acquireAttempt) settled() bool { return x.lease.Epoch != 0 || x.refusal != nil }
 
-// write is a decided change of a attempt's lease item.
+// write is a change of term that an attempt has decided on.
 type write struct {
 	attempt    *acquireAttempt
 	header     topicHeader
@@ -48,6 +56,8 @@ type write struct {
 }
 
 func (b *backend) AcquirePartitionLease(ctx context.Context, k metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
+	ctx, done := b.priority.begin(ctx)
+	defer done()
 	a, x := acquisition{b, agentID, ttl}, &acquireAttempt{key: k, topicID: b.ids.get(k.Topic)}
 	if x.topicID == "" {
 		if err := a.renewWithoutID(ctx, x); err != nil {
@@ -55,13 +65,21 @@ func (b *backend) AcquirePartitionLease(ctx context.Context, k metastore.LeaseKe
 		}
 	}
 	err := a.settle(ctx, []*acquireAttempt{x})
-	return x.lease, cmp.Or(err, x.refusal)
+	if err = cmp.Or(err, x.refusal); err != nil {
+		return metastore.PartitionLease{}, err
+	}
+	if a.expiredInFlight(x.lease, a.now()) {
+		return metastore.PartitionLease{}, errExpiredInFlight
+	}
+	return x.lease, nil
 }
 
 func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
+	ctx, done := b.priority.begin(ctx)
+	defer done()
 	a := acquisition{b, agentID, ttl}
-	return batch.InKeyOrder(keys, func(keys []metastore.LeaseKey, got []metastore.PartitionLease) error {
-		var skewed error // stops grants, but not the renewals further on
+	leases, err := batch.InKeyOrder(keys, func(keys []metastore.LeaseKey, got []metastore.PartitionLease) error {
+		var skewed error // Clock skew stops grants, but not the renewals of later keys.
 		for len(keys) > 0 {
 			attempts := a.nextAttempts(keys)
 			err := a.settle(ctx, attempts)
@@ -77,6 +95,18 @@ func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 		}
 		return skewed
 	})
+	now, all := a.now(), len(leases)
+	leases = slices.DeleteFunc(leases, func(l metastore.PartitionLease) bool { return a.expiredInFlight(l, now) })
+	if err == nil && len(leases) < all {
+		err = errExpiredInFlight
+	}
+	return leases, err
+}
+
+// expiredInFlight reports whether slow or retried requests have used up a lease before the caller
+// could be told of it. A TTL too short to outlast even a healthy call is the caller's own choice.
+func (a acquisition) expiredInFlight(lease metastore.PartitionLease, now time.Time) bool {
+	return !now.Before(lease.ExpiresAt.Add(max(0, healthyCall-a.ttl)))
 }
 
 // nextAttempts takes as many sorted keys as fit in a transaction with their headers and a registration.
@@ -99,7 +129,7 @@ func (a acquisition) nextAttempts(keys []metastore.LeaseKey) []*acquireAttempt {
 // cannot read the lease item along with the header. It leaves any other case to settle.
 func (a acquisition) renewWithoutID(ctx context.Context, x *acquireAttempt) error {
 	now := a.now()
-	found, err := a.getAll(ctx, headerKey(x.key.Topic), registrationKey(a.agentID))
+	found, err := a.getWhole(ctx, []key{headerKey(x.key.Topic), registrationKey(a.agentID)})
 	if err != nil {
 		return err
 	}
@@ -111,10 +141,11 @@ func (a acquisition) renewWithoutID(ctx context.Context, x *acquireAttempt) erro
 		return driver.NoAgent(a.agentID)
 	}
 	x.topicID = h.id
-	// Sent once: with no epoch in its condition, a stray copy could extend a later term.
-	leaseItem, err := a.update(ctx, once, change{
+	// The condition restates driver.Acquire's rule for a renewal. The epoch is not known, so it is
+	// the time of the grant that keeps a late copy of this request from extending a later term.
+	leaseItem, err := a.update(ctx, change{
 		key: leaseItemKey(h.id, x.key), update: "SET #expires = :expires",
-		condition: "#incarnation = :caller AND #expires > :now AND #expires <= :expires",
+		condition: "#incarnation = :caller AND #acquired < :now AND #expires > :now AND #expires <= :expires",
 		values:    item{"caller": number(caller), "now": instant(now), "expires": instant(now.Add(a.ttl))},
 	})
 	if err == nil {
@@ -144,17 +175,18 @@ func (a acquisition) settle(ctx context.Context, attempts []*acquireAttempt) err
 }
 
 func (a acquisition) round(ctx context.Context, attempts []*acquireAttempt) error {
-	keys := []key{registrationKey(a.agentID)}
+	paired := []key{registrationKey(a.agentID)}
+	var others []key
 	for _, x := range attempts {
-		if keys = append(keys, headerKey(x.key.Topic)); x.topicID != "" {
-			keys = append(keys, leaseItemKey(x.topicID, x.key))
+		if paired = append(paired, headerKey(x.key.Topic)); x.topicID != "" {
+			others = append(others, leaseItemKey(x.topicID, x.key))
 		}
 		if holder := x.seen.term.LeaderAgentID; holder != "" {
-			keys = append(keys, registrationKey(holder))
+			others = append(others, registrationKey(holder))
 		}
 	}
 	now := a.now()
-	found, err := a.getAll(ctx, keys...)
+	found, err := a.getWhole(ctx, paired, others...)
 	if err != nil {
 		return err
 	}
@@ -182,8 +214,8 @@ func (a acquisition) round(ctx context.Context, attempts []*acquireAttempt) erro
 	return a.grant(ctx, grants, caller)
 }
 
-// decide returns the term that a attempt is due. Otherwise it refuses the attempt, or notes what the next
-// round must read.
+// decide returns the term to store for an attempt. Otherwise it refuses the attempt, or notes what
+// the next round must read.
 func (a acquisition) decide(x *acquireAttempt, found map[key]item, caller driver.Incarnation, now time.Time) (w write, decided bool) {
 	h := a.noteHeader(x.key.Topic, found[headerKey(x.key.Topic)])
 	if !h.has(x.key.Partition) {
@@ -196,7 +228,8 @@ func (a acquisition) decide(x *acquireAttempt, found map[key]item, caller driver
 	}
 	last, holder := termOf(x.key, h.id, found[leaseItemKey(h.id, x.key)]), caller
 	if last.LeaderAgentID != a.agentID && last.Running(now) {
-		// One read is no snapshot, but what two in a row agree on was all true between them.
+		// A batch read is not a snapshot. If two rounds see the same term and caller, though, both
+		// were in force between the rounds, so the holder's registration can be judged against them.
 		if current := (observedTerm{last, caller}); x.seen != current {
 			x.seen = current
 			return w, false
@@ -209,8 +242,10 @@ func (a acquisition) decide(x *acquireAttempt, found map[key]item, caller driver
 	return w, x.refusal == nil
 }
 
+// renew extends a term. Its condition restates two of driver.Acquire's rules: a renewal is of the
+// same unreleased term, and an expiry never moves back.
 func (a acquisition) renew(ctx context.Context, w write) error {
-	_, err := a.update(ctx, repeatable, change{
+	_, err := a.update(ctx, change{
 		key: leaseItemKey(w.header.id, w.attempt.key), update: "SET #expires = :expires",
 		condition: "#epoch = :epoch AND attribute_exists(#incarnation) AND #expires <= :expires",
 		values:    item{"epoch": number(w.last.Epoch), "expires": instant(w.next.ExpiresAt)},
@@ -223,8 +258,9 @@ func (a acquisition) renew(ctx context.Context, w write) error {
 	return nil
 }
 
-// grant stores new terms, whose keys are in order. They share a transaction, as separate ones
-// would collide on the registration, and each pay for checking it.
+// grant stores new terms, whose keys are in order. They share one transaction, because separate ones
+// would conflict on the agent's registration, and each would pay for checking it. The conditions
+// only check that what driver.Acquire was given is unchanged.
 func (a acquisition) grant(ctx context.Context, grants []write, caller driver.Incarnation) error {
 	if len(grants) == 0 {
 		return nil
@@ -236,7 +272,7 @@ func (a acquisition) grant(ctx context.Context, grants []write, caller driver.In
 		}
 		condition := unchanged("epoch", w.last.Epoch)
 		if w.last.Epoch != 0 {
-			condition += " AND #expires = :expiresWas" // or a renewal got in first
+			condition += " AND #expires = :expiresWas" // A renewal may have come first.
 		}
 		changes = append(changes, change{
 			key: leaseItemKey(w.header.id, w.attempt.key), condition: condition,
@@ -247,7 +283,7 @@ func (a acquisition) grant(ctx context.Context, grants []write, caller driver.In
 			},
 		})
 	}
-	if err := a.transact(ctx, repeatable, changes...); err != nil {
+	if err := a.transact(ctx, changes...); err != nil {
 		return err
 	}
 	for _, w := range grants {

@@ -3,6 +3,8 @@ package dynamodb
 import (
 	"context"
 	"errors"
+	"math"
+	"math/rand/v2"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/driver"
@@ -26,43 +28,81 @@ func agentAttributes(a metastore.AgentInfo) item {
 
 func incarnationOf(it item) driver.Incarnation { return driver.Incarnation(it.number("incarnation")) }
 
-// sameRegistration is a condition on an agent's record, with the record as read for its values.
+// sameRegistration is the condition that an agent has neither registered anew nor moved. Its values
+// are the record as it was read.
 const sameRegistration = "#incarnation = :incarnation AND #address = :address"
 
-// RegisterAgent first tries the usual case, a heartbeat from the same address. Its writes are sent
-// once: a stray copy could undo a later heartbeat, or bring an incarnation back.
+// agentRecord returns an agent's record, or nil if it is not registered.
+func (b *backend) agentRecord(ctx context.Context, id string) (item, error) {
+	found, err := b.getWhole(ctx, []key{agentKey(id)})
+	return found[agentKey(id)], err
+}
+
 func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) error {
-	update := "SET #zone = :zone, #group = :group, #heartbeat = :heartbeat, #metadata = :metadata"
-	if !agent.StartedAt.IsZero() {
-		update += ", #started = :started"
-	}
+	ctx, done := b.priority.begin(ctx)
+	defer done()
 	return driver.Retry(ctx, func() error {
-		agent.LastHeartbeat = b.now()
-		stored, err := b.update(ctx, once, change{key: agentKey(agent.ID), update: update, condition: "#address = :address", values: agentAttributes(agent)})
-		if !isConditionFailure(err) {
+		now := b.now()
+		stored, err := b.agentRecord(ctx, agent.ID)
+		if err != nil {
 			return err
 		}
-		return b.register(ctx, driver.Heartbeat(agent, agentOf(stored), agent.LastHeartbeat), stored)
+		next := driver.Heartbeat(agent, agentOf(stored), now)
+		if stored == nil || stored.text("address") != agent.Address {
+			return b.register(ctx, next, stored)
+		}
+		return b.heartbeat(ctx, next, stored)
 	})
 }
 
-// register registers an agent that is new, or has moved from the address in stored.
+// replaceRecord returns a change that is conditional on an agent's record being as it was read. Each
+// write of the record has a random ID, so a second copy of the request cannot undo a later write.
+// The other attributes are compared because older releases write no such ID.
+func replaceRecord(stored item) change {
+	return change{
+		key:       stored.key(),
+		condition: sameRegistration + " AND #started = :startedWas AND " + unchanged("writeID", stored.number("writeID")),
+		values: item{
+			"incarnation": stored["incarnation"], "address": stored["address"],
+			"startedWas": stored["started"], "writeIDWas": stored["writeID"],
+		},
+	}
+}
+
+func newWriteID() int64 { return rand.Int64N(math.MaxInt64) + 1 }
+
+// heartbeat updates the record of an agent that keeps its address.
+func (b *backend) heartbeat(ctx context.Context, agent metastore.AgentInfo, stored item) error {
+	c, id := replaceRecord(stored), newWriteID()
+	c.update = "SET #zone = :zone, #group = :group, #heartbeat = :heartbeat, #started = :started, #metadata = :metadata, #writeID = :writeID"
+	c.values = c.values.with(agentAttributes(agent)).with(item{"writeID": number(id)})
+	c.doneIf = func(found item) bool { return found.number("writeID") == id }
+	_, err := b.update(ctx, c)
+	return err
+}
+
+// register stores an agent that is new, or that has moved from the address in stored. A new agent's
+// condition is true again once it has been deregistered, so only the transaction's token keeps a
+// second copy of that request from bringing it back.
 func (b *backend) register(ctx context.Context, agent metastore.AgentInfo, stored item) error {
 	changes, err := b.claimAddress(ctx, agent)
 	if err != nil {
 		return err
 	}
-	record := change{key: agentKey(agent.ID), condition: sameRegistration + " AND #started = :started", values: stored}
-	registration := item{"incarnation": stored["incarnation"]}
+	record, registration := replaceRecord(stored), item{"incarnation": stored["incarnation"]}
 	if stored == nil {
-		record.condition, registration["incarnation"] = ifAbsent, number(driver.NewIncarnation())
+		record, registration = change{key: agentKey(agent.ID), condition: ifAbsent}, item{"incarnation": number(driver.NewIncarnation())}
 		changes = append(changes, change{key: registrationKey(agent.ID), put: registration})
 	}
 	if old := stored.text("address"); old != "" {
 		changes = append(changes, change{key: addressKey(old), remove: true})
 	}
-	record.put = agentAttributes(agent).with(registration)
-	return b.transact(ctx, once, append(changes, record)...)
+	record.put = agentAttributes(agent).with(registration).with(item{"writeID": number(newWriteID())})
+	if err := b.transact(ctx, append(changes, record)...); err != nil {
+		return err
+	}
+	b.noteWhole(record.key, record.put)
+	return nil
 }
 
 // claimAddress returns the changes that give an agent its address and deregister a stale holder.
@@ -75,7 +115,7 @@ func (b *backend) claimAddress(ctx context.Context, agent metastore.AgentInfo) (
 	if err != nil || taken == nil {
 		return []change{claim}, err
 	}
-	record, err := b.get(ctx, agentKey(taken.text("owner")))
+	record, err := b.agentRecord(ctx, taken.text("owner"))
 	holder := agentOf(record)
 	switch {
 	case err != nil:
@@ -85,6 +125,7 @@ func (b *backend) claimAddress(ctx context.Context, agent metastore.AgentInfo) (
 	case driver.AgentLive(holder, agent.LastHeartbeat):
 		return nil, driver.AddressTaken(agent.Address, holder.ID)
 	}
+	// The holder was judged stale by the heartbeat that was read, so its removal depends on that.
 	claim.condition, claim.values = "#owner = :owner", taken
 	return []change{
 		claim,
@@ -94,7 +135,7 @@ func (b *backend) claimAddress(ctx context.Context, agent metastore.AgentInfo) (
 }
 
 func (b *backend) GetAgent(ctx context.Context, id string) (metastore.AgentInfo, error) {
-	it, err := b.get(ctx, agentKey(id))
+	it, err := b.agentRecord(ctx, id)
 	if err == nil && it == nil {
 		err = driver.NoAgent(id)
 	}
@@ -103,7 +144,7 @@ func (b *backend) GetAgent(ctx context.Context, id string) (metastore.AgentInfo,
 
 func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([]metastore.AgentInfo, error) {
 	now := b.now()
-	items, err := b.query(ctx, under(agentsPK, ""), 0)
+	items, err := b.listWhole(ctx, agentsPK)
 	var agents []metastore.AgentInfo
 	for _, it := range items {
 		if agent := agentOf(it); driver.AgentMatches(filter, agent, now) {
@@ -113,10 +154,12 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 	return agents, err
 }
 
-// DeregisterAgent touches no lease: without the registration, none of them is live.
+// DeregisterAgent writes no lease item, because a lease is live only while its holder's registration exists.
 func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
+	ctx, done := b.priority.begin(ctx)
+	defer done()
 	return driver.Retry(ctx, func() error {
-		record, err := b.get(ctx, agentKey(id))
+		record, err := b.agentRecord(ctx, id)
 		if err != nil || record == nil {
 			return err
 		}
@@ -127,6 +170,6 @@ func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 		if address := record.text("address"); address != "" {
 			changes = append(changes, change{key: addressKey(address), remove: true})
 		}
-		return b.transact(ctx, repeatable, changes...)
+		return b.transact(ctx, changes...)
 	})
 }

@@ -90,11 +90,11 @@ func TestRenewalAndFencedCommitAreOneReadAndOneWrite(t *testing.T) {
 	require.NoError(t, err)
 	for i, handle := range []func() *metastore.Store{func() *metastore.Store { return granter }, func() *metastore.Store { return testenv.Open(t, p.dsn) }} {
 		store := handle()
-		require.Equal(t, cost{reads: 1, writes: 1, readUnits: 3 - i, writeUnits: 1}, p.measure(func() error {
+		require.Equal(t, cost{reads: 1, writes: 1, readUnits: 3 + i, writeUnits: 1}, p.measure(func() error {
 			return errOf(store.AcquirePartitionLease(ctx, lease.LeaseKey, "filler", time.Duration(2+i)*time.Hour))
 		}))
 		store = handle()
-		require.Equal(t, cost{reads: 1, writes: 1, readUnits: 1, writeUnits: 1}, p.measure(func() error {
+		require.Equal(t, cost{reads: 1, writes: 1, readUnits: 2 + i, writeUnits: 1}, p.measure(func() error {
 			return store.CommitOffset(ctx, metastore.ConsumerOffset{Topic: "orders", ConsumerGroup: "g"}, lease.Fence())
 		}))
 	}

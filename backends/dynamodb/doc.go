@@ -14,26 +14,32 @@
 //	a#ID                -                 its registration: the incarnation alone
 //	addr#address        -                 the address's owner
 //
-// Heads and registrations repeat a little of their records, so that the frequent calls read small
-// items, and heartbeats never collide with grants. Every read is strongly consistent.
+// Headers and registrations repeat a little of their records, so that the frequent calls read small
+// items, and heartbeats never conflict with grants. Every read is strongly consistent.
 //
 // # Why it is correct
 //
 // A lease item holds a lease and what that lease guards, so a fenced write is one conditional update.
 // Segments are written in a transaction with their partition's lease item.
 //
-// A lease item is created, and a lease granted, only in a transaction that checks the topic's header; a
-// grant checks the agent's registration too. Slots are deleted only after the header has gone, and a
-// deleted header leaves its revision behind. So no request, however late, repeats an epoch or an ID.
+// A lease item is created, and a lease granted, only in a transaction that checks the topic's header.
+// A grant checks the agent's registration too. Lease items are deleted only after the topic, and a
+// deleted topic's header keeps its revision. So no request, however late, repeats an epoch or an ID.
 //
-// Other writes read the header first. One that lands after the topic or its agent has gone began
-// before that, changes only what no new call can see, and counts as having come just before.
+// Other writes read the header first. If such a write lands after its topic or agent has gone, it
+// changes only what no new call can see, and counts as having come just before the deletion.
 //
-// A lease item that is missing was either never written or swept. Where the difference matters, the header
-// is read again afterwards.
+// A lease item that is missing was either never written, or swept with its topic. Where the
+// difference matters, the header is read again afterwards.
 //
-// The SDK's retries are off. A write whose reply is lost is sent again only if applying it makes
-// its own condition false for good, and if the repeat is refused the outcome stays unknown.
+// DynamoDB applies a transaction one item at a time, and plain reads can see that. So a reader checks
+// a topic's record against its header, and an agent's against its registration (pairs.go), and a
+// list of segments against the partition's lease item (segment_state.go).
 //
-// Expiry is judged by the process's clock, read before the items that it judges.
+// The SDK's retries are off, and this package repeats requests itself. No write can apply twice: a
+// transaction keeps its token, and an update either makes its own condition false for good or changes
+// nothing the second time. If a repeat is refused, and the item does not show that the work is done,
+// the outcome stays unknown.
+//
+// Expiry is judged by the process's clock, which is read before the items that it judges.
 package dynamodb

@@ -1,7 +1,6 @@
 package dynamodb
 
 import (
-	"context"
 	"errors"
 	"net"
 	"net/http"
@@ -12,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/metastore/metastore"
 )
 
 // failure is what an error says of a request's effect.
@@ -19,7 +20,7 @@ type failure int
 
 const (
 	unknown         failure = iota // it may have applied, or may yet
-	unsent                         // no connection was made
+	unsent                         // there was no connection, or the source of credentials was down
 	busy                           // throttled, or in a transaction's way
 	conditionFailed                // a condition was false
 	denied                         // bad credentials, or too few rights
@@ -28,11 +29,14 @@ const (
 )
 
 func classify(err error) failure {
-	if _, ok := errors.AsType[credentialsError](err); ok {
-		if isTimeout(err) {
+	if failed, ok := errors.AsType[credentialsError](err); ok {
+		if isOutage(failed.error) {
 			return unsent
 		}
 		return denied
+	}
+	if _, ok := errors.AsType[configurationError](err); ok {
+		return rejected
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") {
 		return unsent
@@ -87,15 +91,10 @@ func errorCode(err error) string {
 	return ""
 }
 
-func isTimeout(err error) bool {
-	network, ok := errors.AsType[net.Error](err)
-	return ok && network.Timeout() || errors.Is(err, context.DeadlineExceeded)
-}
+// configurationError is the SDK's refusal to build a request, as for a custom endpoint with FIPS.
+type configurationError struct{ error }
 
-// credentialsError is a failure to get credentials, so nothing was sent.
-type credentialsError struct{ error }
-
-func (e credentialsError) Unwrap() error { return e.error }
+func (e configurationError) Unwrap() []error { return []error{metastore.ErrInvalid, e.error} }
 
 // reworded keeps an error in the chain and its text out of the message.
 type reworded struct {
@@ -107,12 +106,15 @@ func (e reworded) Error() string { return e.message }
 func (e reworded) Unwrap() error { return e.cause }
 
 // withoutSecrets rewords the errors that can quote a secret: the service answers a bad signature
-// with the request's headers, session token included, and the SDK quotes a helper's output.
+// with the request's headers, session token included, and the SDK quotes a credential_process's output.
 func withoutSecrets(err error) error {
 	if code := errorCode(err); code == "InvalidSignatureException" || code == "IncompleteSignatureException" {
 		return reworded{code + ": the request's signature was refused; check the secret key, the region and this machine's clock", err}
 	}
 	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok {
+		if isOutage(err) {
+			return reworded{"credential_process did not finish", err}
+		}
 		return reworded{"credential_process gave no usable credentials", err}
 	}
 	return err

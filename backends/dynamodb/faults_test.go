@@ -1,7 +1,9 @@
 package dynamodb_test
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -148,7 +150,7 @@ func TestBusyServerIsRetried(t *testing.T) {
 	require.Equal(t, leftAfterStory, p.items())
 }
 
-func TestLostReplyIsNeverAVerdict(t *testing.T) {
+func TestLostReplyIsMadeGoodByARepeat(t *testing.T) {
 	for name, lost := range map[string]reply{"cut": {}, "500": {status: http.StatusInternalServerError, body: []byte("{}")}} {
 		t.Run(name, func(t *testing.T) {
 			p := newProxy(t)
@@ -162,10 +164,7 @@ func TestLostReplyIsNeverAVerdict(t *testing.T) {
 					}
 					return got
 				})
-				if err := s.do(); err != nil {
-					require.ErrorIs(t, err, metastore.ErrUnavailable, s.name)
-					require.True(t, spent.Load(), s.name)
-				}
+				require.NoError(t, s.do(), s.name)
 			}
 			require.ErrorIs(t, store.DeleteTopic(t.Context(), "orders"), metastore.ErrNotFound)
 			require.Equal(t, leftAfterStory, p.items())
@@ -224,8 +223,11 @@ func TestStrayCopiesBringNothingBack(t *testing.T) {
 		p.inject(func(c *call) reply {
 			mu.Lock()
 			defer mu.Unlock()
-			// Registrations are never sent twice.
-			if c.isWrite() && !strings.HasPrefix(s.name, "RegisterAgent") {
+			// Only a registration relies on its token, so the other copies lose theirs.
+			if c.isWrite() {
+				if !strings.HasPrefix(s.name, "RegisterAgent") && c.ClientRequestToken != "" {
+					defer func() { c.body = bytes.Replace(c.body, []byte(c.ClientRequestToken), []byte(rand.Text()), 1) }()
+				}
 				copies = append(copies, c)
 			}
 			return c.forward()
@@ -273,7 +275,7 @@ func TestInterruptedDeleteIsFinishedByARepeat(t *testing.T) {
 		var calls atomic.Int32
 		p.inject(func(c *call) reply {
 			if calls.Add(1) > allowed {
-				return reply{}
+				return refusal("AccessDeniedException", "")
 			}
 			return c.forward()
 		})
@@ -285,7 +287,7 @@ func TestInterruptedDeleteIsFinishedByARepeat(t *testing.T) {
 	}
 }
 
-// A query can miss the segment of a transaction whose slot already shows.
+// A query can miss the segment of a transaction whose lease item already shows.
 func TestOverlapWithASegmentThatDoesNotShowYet(t *testing.T) {
 	p := newProxy(t)
 	store := testenv.Open(t, p.dsn)

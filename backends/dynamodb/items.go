@@ -29,9 +29,11 @@ const (
 )
 
 const (
-	topicsPK    = "topics"
-	agentsPK    = "agents"
-	trashPrefix = "trash#"
+	topicsPK           = "topics"
+	agentsPK           = "agents"
+	trashPrefix        = "trash#"
+	headerPrefix       = "t#"
+	registrationPrefix = "a#"
 )
 
 // key is an item's primary key.
@@ -40,14 +42,14 @@ type key struct{ pk, sk string }
 var formatKey = key{"format", "-"}
 
 func topicKey(name string) key           { return key{topicsPK, name} }
-func headerKey(name string) key          { return key{"t#" + name, "-"} }
+func headerKey(name string) key          { return key{headerPrefix + name, "-"} }
 func trashKey(name, id string) key       { return key{headerKey(name).pk, trashPrefix + id} }
 func agentKey(id string) key             { return key{agentsPK, id} }
-func registrationKey(id string) key      { return key{"a#" + id, "-"} }
+func registrationKey(id string) key      { return key{registrationPrefix + id, "-"} }
 func addressKey(address string) key      { return key{"addr#" + address, "-"} }
 func leaseItemsPK(topicID string) string { return "p#" + topicID }
 
-// groupPrefix starts with the length, so that it is the prefix of no other group's.
+// groupPrefix starts with the name's length, so that one group's prefix never matches another group.
 func groupPrefix(group string) string { return fmt.Sprintf("%03d%s#", len(group), group) }
 
 func leaseItemKey(topicID string, k metastore.LeaseKey) key {
@@ -72,7 +74,8 @@ func number[N ~int | ~int32 | ~int64](n N) types.AttributeValue {
 
 func instant(t time.Time) types.AttributeValue { return number(t.UnixMilli()) }
 
-// pairs joins a map with NULs, which no text holds. DynamoDB's own maps refuse an empty key.
+// pairs encodes a map as one string, because DynamoDB's own maps refuse an empty key. The separator
+// is NUL, which Store allows in no text.
 func pairs(m map[string]string) types.AttributeValue {
 	var joined strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(m)) {
@@ -132,6 +135,9 @@ type change struct {
 	remove    bool
 	condition string
 	values    item
+	// doneIf may report that the item which failed an update's condition shows nothing left to do.
+	// The update then succeeds, even if the reply to an earlier copy of it was lost.
+	doneIf func(found item) bool
 }
 
 const (

@@ -1,6 +1,7 @@
 package dynamodb
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -18,46 +19,56 @@ func leaseKeyOf(topic string, leaseItem item) metastore.LeaseKey {
 	return metastore.LeaseKey{Topic: topic, Partition: int32(partition), ConsumerGroup: sk[min(len("000"), max(cut, 0)):max(cut, 0)]}
 }
 
-// writeLeaseItem updates a lease item under a fence. If the fence is good and c's own condition is false,
-// there was nothing to do.
-func (b *backend) writeLeaseItem(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, r repeat, c change) error {
+// writeLeaseItem updates a lease item under a fence. If c has a condition, its doneIf must hold
+// whenever that condition is false.
+func (b *backend) writeLeaseItem(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, c change) error {
 	return driver.Retry(ctx, func() error {
 		if fence == metastore.Unfenced {
-			return b.writeUnfenced(ctx, k, r, c)
-		}
-		h, err := b.readHeader(ctx, k.Topic)
-		switch {
-		case err != nil:
-			return err
-		case !h.has(k.Partition):
-			return driver.ErrNoPartition
-		case h.id != fence.TopicID:
-			return driver.CheckFence(fence, h.id, 0)
-		}
-		leaseItem, err := b.update(ctx, r, c.on(leaseItemKey(h.id, k), "#epoch = :fence", item{"fence": number(fence.Epoch)}))
-		if !isConditionFailure(err) {
-			return err
-		}
-		if leaseItem == nil {
-			if err := b.checkSameTopic(ctx, h); err != nil {
+			h, stored, err := b.readLeaseItem(ctx, k)
+			if err != nil {
 				return err
 			}
+			return b.writeUnfenced(ctx, h, k, stored, c)
 		}
-		return driver.CheckFence(fence, h.id, leaseItem.number("epoch"))
+		h, err := b.readHeader(ctx, k.Topic)
+		if err != nil {
+			return err
+		}
+		return b.writeFenced(ctx, h, k, fence, c)
 	})
 }
 
-func (b *backend) writeUnfenced(ctx context.Context, k metastore.LeaseKey, r repeat, c change) error {
-	h, leaseItem, err := b.readLeaseItem(ctx, k)
-	if err != nil {
+// writeFenced updates a lease item of the topic whose header has just been read.
+func (b *backend) writeFenced(ctx context.Context, h topicHeader, k metastore.LeaseKey, fence metastore.Fence, c change) error {
+	switch {
+	case !h.has(k.Partition):
+		return driver.ErrNoPartition
+	case h.id != fence.TopicID:
+		return driver.CheckFence(fence, h.id, 0)
+	}
+	// The condition restates driver.CheckFence, so that the check is atomic with the write.
+	c = c.on(leaseItemKey(h.id, k), "#epoch = :fence", item{"fence": number(fence.Epoch)})
+	if done := c.doneIf; done != nil {
+		c.doneIf = func(found item) bool { return found.number("epoch") == fence.Epoch && done(found) }
+	}
+	found, err := b.update(ctx, c)
+	if !isConditionFailure(err) {
 		return err
 	}
-	if leaseItem == nil {
-		return b.transact(ctx, repeatable, h.existsCheck(), c.on(leaseItemKey(h.id, k), ifAbsent, nil))
+	if found == nil {
+		if err := b.checkSameTopic(ctx, h); err != nil {
+			return err
+		}
 	}
-	if leaseItem, err = b.update(ctx, r, c.on(leaseItemKey(h.id, k), ifPresent, nil)); isConditionFailure(err) && leaseItem != nil {
-		return nil
+	return cmp.Or(driver.CheckFence(fence, h.id, found.number("epoch")), err)
+}
+
+// writeUnfenced updates a lease item that has just been read as stored, or creates it if that is nil.
+func (b *backend) writeUnfenced(ctx context.Context, h topicHeader, k metastore.LeaseKey, stored item, c change) error {
+	if stored == nil {
+		return b.transact(ctx, h.existsCheck(), c.on(leaseItemKey(h.id, k), ifAbsent, nil))
 	}
+	_, err := b.update(ctx, c.on(leaseItemKey(h.id, k), ifPresent, nil))
 	return err
 }
 
@@ -70,14 +81,14 @@ func (c change) on(k key, condition string, values item) change {
 	return c
 }
 
-// listedLeaseItem is a lease item with its place.
+// listedLeaseItem is a lease item with the key and the topic ID that it is stored under.
 type listedLeaseItem struct {
 	item
 	lease   metastore.LeaseKey
 	topicID string
 }
 
-// lease items lists the lease items of one topic or, for "", of all; of one group or, for nil, of all.
+// listLeaseItems lists a topic's lease items for a group. The topic "" and the nil group mean all.
 func (b *backend) listLeaseItems(ctx context.Context, topic string, group *string) ([]listedLeaseItem, error) {
 	topics, err := b.topicsNamed(ctx, topic)
 	if err != nil {
@@ -98,7 +109,7 @@ func (b *backend) listLeaseItems(ctx context.Context, topic string, group *strin
 	return slices.Concat(lists...), err
 }
 
-// topicsNamed returns at least the name and ID of a topic or, for "", of all.
+// topicsNamed returns the named topic, or all of them for "". Only Name and ID are sure to be set.
 func (b *backend) topicsNamed(ctx context.Context, name string) ([]metastore.Topic, error) {
 	if name == "" {
 		return b.ListTopics(ctx)

@@ -34,7 +34,9 @@ func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (
 }
 
 func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	return b.writeLeaseItem(ctx, lease.LeaseKey, lease.Fence(), repeatable, change{update: "REMOVE #incarnation"})
+	ctx, done := b.priority.begin(ctx)
+	defer done()
+	return b.writeLeaseItem(ctx, lease.LeaseKey, lease.Fence(), change{update: "REMOVE #incarnation"})
 }
 
 func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/metastore/metastore/backends/dynamodb"
 )
 
 type value struct {
@@ -87,7 +89,7 @@ func (c *call) keys() []attributes {
 // check applies the service's documented limits, and this backend's own promises.
 func (c *call) check() error {
 	most, allowed := map[string]int{
-		"DescribeTable": 0, "CreateTable": 0, "Query": 0, "GetItem": 1, "UpdateItem": 1, "BatchGetItem": 100, "BatchWriteItem": 25, "TransactWriteItems": 100,
+		"DescribeTable": 0, "DescribeTimeToLive": 0, "CreateTable": 0, "Query": 0, "GetItem": 1, "UpdateItem": 1, "BatchGetItem": 100, "BatchWriteItem": 25, "TransactWriteItems": 100,
 	}[c.op]
 	keys := c.keys()
 	switch {
@@ -123,6 +125,8 @@ var (
 	syntax       = regexp.MustCompile(`[#:]\w+|\b(SET|REMOVE|AND|OR|attribute_exists|attribute_not_exists|if_not_exists|begins_with)\b|[\s(),<>=]`)
 )
 
+func isUnlisted(attribute string) bool { return !slices.Contains(dynamodb.Attributes, attribute) }
+
 func (r request) checkItem() error {
 	expressions := r.UpdateExpression + " " + r.ConditionExpression + " " + r.KeyConditionExpression
 	used := slices.Compact(slices.Sorted(slices.Values(placeholders.FindAllString(expressions, -1))))
@@ -130,6 +134,8 @@ func (r request) checkItem() error {
 	switch {
 	case r.Item.size()+r.ExpressionAttributeValues.size() > 400<<10 || len(expressions) > 4<<10:
 		return errors.New("an item or expression is too large")
+	case slices.ContainsFunc(append(slices.Collect(maps.Keys(r.Item)), slices.Collect(maps.Values(r.ExpressionAttributeNames))...), isUnlisted):
+		return fmt.Errorf("%q or its item has an attribute that the checks of a table do not know", expressions)
 	case !slices.Equal(used, given):
 		return fmt.Errorf("%q is given %v", expressions, given)
 	case r.ExpressionAttributeNames != nil && len(r.ExpressionAttributeNames) == 0, r.ExpressionAttributeValues != nil && len(r.ExpressionAttributeValues) == 0:

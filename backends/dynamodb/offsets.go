@@ -9,11 +9,38 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-// CommitOffset is sent once: a stray copy could undo a later commit.
+// offsetChange adds a guard to an update of the offset in a lease item that was read as stored. Every
+// such update raises a counter, on condition that the counter is as it was read, so a second copy
+// of the request cannot undo a later commit.
+//
+// If the counter has risen, either an earlier copy applied, or a concurrent call has replaced the
+// offset since the read. In that case this update counts as having come just before the other.
+func offsetChange(stored item, update string, values item) change {
+	was := stored.number("offsetWrites")
+	return change{
+		update: update, condition: unchanged("offsetWrites", was),
+		values: values.with(item{"offsetWritesWas": number(was), "offsetWrites": number(was + 1)}),
+		doneIf: func(found item) bool { return found.number("offsetWrites") > was },
+	}
+}
+
 func (b *backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, fence metastore.Fence) error {
-	return b.writeLeaseItem(ctx, driver.OffsetKey(o), fence, once, change{
-		update: "SET #offset = :offset, #metadata = :metadata, #committed = :now",
-		values: item{"offset": number(o.Offset), "metadata": text(o.Metadata), "now": instant(b.now())},
+	const update = "SET #offset = :offset, #metadata = :metadata, #committed = :now, #offsetWrites = :offsetWrites"
+	k, values := driver.OffsetKey(o), item{"offset": number(o.Offset), "metadata": text(o.Metadata), "now": instant(b.now())}
+	return driver.Retry(ctx, func() error {
+		if fence == metastore.Unfenced {
+			h, stored, err := b.readLeaseItem(ctx, k)
+			if err != nil {
+				return err
+			}
+			return b.writeUnfenced(ctx, h, k, stored, offsetChange(stored, update, values))
+		}
+		fenced := leaseItemKey(fence.TopicID, k)
+		found, err := b.getWhole(ctx, []key{headerKey(k.Topic)}, fenced)
+		if err != nil {
+			return err
+		}
+		return b.writeFenced(ctx, b.noteHeader(k.Topic, found[headerKey(k.Topic)]), k, fence, offsetChange(found[fenced], update, values))
 	})
 }
 
@@ -48,7 +75,7 @@ func (b *backend) offsetItems(ctx context.Context, f metastore.OffsetFilter) ([]
 	return []listedLeaseItem{{leaseItem, k, h.id}}, err
 }
 
-// DeleteConsumerGroup keeps the lease items, for their epochs.
+// DeleteConsumerGroup removes the offsets from the lease items and keeps the items, which hold the epochs.
 func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
 	leaseItems, err := b.listLeaseItems(ctx, "", &group)
 	if err != nil {
@@ -56,7 +83,8 @@ func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
 	}
 	leaseItems = slices.DeleteFunc(leaseItems, func(s listedLeaseItem) bool { return !s.has("offset") })
 	return parallel(len(leaseItems), func(i int) error {
-		_, err := b.update(ctx, once, change{key: leaseItems[i].key(), update: "REMOVE #offset, #metadata, #committed", condition: ifPresent})
+		remove := offsetChange(leaseItems[i].item, "SET #offsetWrites = :offsetWrites REMOVE #offset, #metadata, #committed", nil)
+		_, err := b.update(ctx, remove.on(leaseItems[i].key(), ifPresent, nil))
 		if isConditionFailure(err) {
 			return nil
 		}

@@ -78,8 +78,8 @@ func TestOpenRecoversFromAnInterruptedOne(t *testing.T) {
 	require.ErrorIs(t, openError(t, existing), metastore.ErrIncompatible)
 	_, calls := p.counts()
 	require.Equal(t, 1, calls, "migrate=false only looks")
-	p.inject(on("UpdateItem", func(*call) reply { return reply{} }))
-	require.ErrorIs(t, openError(t, p.dsn), metastore.ErrUnavailable)
+	p.inject(on("UpdateItem", func(*call) reply { return refusal("AccessDeniedException", "") }))
+	require.ErrorIs(t, openError(t, p.dsn), fs.ErrPermission)
 	p.inject(nil)
 	require.ErrorIs(t, openError(t, existing), metastore.ErrIncompatible)
 	require.NoError(t, openError(t, p.dsn))
@@ -117,11 +117,14 @@ func TestOpenLeavesWhatIsNotItsOwn(t *testing.T) {
 }
 
 func TestDeadEndpointIsUnavailable(t *testing.T) {
+	t.Parallel()
 	p := newProxy(t)
 	dead := httptest.NewServer(http.NotFoundHandler())
 	dead.Close()
 	require.ErrorIs(t, openError(t, "dynamodb://table?region=r&endpoint="+dead.URL), metastore.ErrUnavailable)
-	_, err := dynamodb.New(t.Context(), p.serviceClient(strings.Replace(dead.URL, "//", "//user:hunter2@", 1)), dynamodb.Config{Table: p.table})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second) // It ends before the retries do.
+	defer cancel()
+	_, err := dynamodb.New(ctx, p.serviceClient(strings.Replace(dead.URL, "//", "//user:hunter2@", 1)), dynamodb.Config{Table: p.table})
 	require.ErrorIs(t, err, metastore.ErrUnavailable)
 	require.NotContains(t, err.Error(), "hunter2")
 }
@@ -149,14 +152,6 @@ func TestDenialIsFinalAndShowsNoSecret(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrPermission)
 }
 
-func TestCloseFreesConnections(t *testing.T) {
-	p := newProxy(t)
-	store := testenv.Open(t, p.dsn)
-	testenv.Fill(t, store, "orders")
-	require.NoError(t, store.Close())
-	require.Eventually(t, func() bool { open, _ := p.counts(); return open == 0 }, time.Minute, time.Millisecond)
-}
-
 func TestNewUsesTheServicesClientWithoutItsRetries(t *testing.T) {
 	p := newProxy(t)
 	client := p.serviceClient(p.url)
@@ -169,10 +164,11 @@ func TestNewUsesTheServicesClientWithoutItsRetries(t *testing.T) {
 	store, err := dynamodb.New(t.Context(), client, dynamodb.Config{Table: p.table})
 	require.NoError(t, err)
 	testenv.Fill(t, store, "orders")
-	p.inject(func(*call) reply { return reply{} })
-	require.ErrorIs(t, store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "filler"}), metastore.ErrUnavailable)
-	_, calls := p.counts()
-	require.Equal(t, 1, calls)
+	p.inject(func(c *call) reply {
+		assert.Contains(t, c.header.Get("Amz-Sdk-Request"), "attempt=1; max=1")
+		return c.forward()
+	})
+	require.NoError(t, store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "filler"}))
 	require.NoError(t, store.Close())
 	require.Equal(t, 5, client.Options().Retryer.MaxAttempts())
 	require.Same(t, p.client, client.Options().HTTPClient)
@@ -183,6 +179,7 @@ func TestSkewStopsGrantsOnly(t *testing.T) {
 	ctx, opened := t.Context(), testenv.Open(t, p.dsn)
 	built, err := dynamodb.New(ctx, p.serviceClient(p.url), dynamodb.Config{Table: p.table})
 	require.NoError(t, err)
+	defer func() { assert.NoError(t, built.Close()) }()
 	lease := testenv.Lease(t, opened, "orders", "a", time.Hour)
 	past := testenv.Open(t, p.dsn, metastore.WithClock(func() time.Time { return time.Now().Add(-time.Hour) }))
 	require.NoError(t, past.RegisterAgent(ctx, metastore.AgentInfo{ID: "stale", Address: "x"}))

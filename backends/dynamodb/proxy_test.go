@@ -89,6 +89,9 @@ func (p *proxy) counts() (connections, calls int) {
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodGet { // The service answers with its health.
+		return
+	}
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return

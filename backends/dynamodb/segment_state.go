@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/driver"
@@ -17,23 +15,55 @@ const (
 	sealed = -1
 	// maxRecent keeps a lease item within one write unit.
 	maxRecent = 12
-	// maxQueueing is how long a segment write waits for its turn before it goes ahead anyway.
-	maxQueueing = 2 * time.Second
 )
 
-// segment state is what a leadership lease item knows of its partition's segments. Every change of the segments
-// is a transaction that raises its version.
+// segmentState is what a leadership's lease item records about its partition's segments. Every
+// change of the segments is a transaction that also raises this version.
 //
-// Reads can see one item of a transaction before another, so a query alone could miss a segment
-// that the version already counts. A segment therefore stays in recent until it has been seen
-// stored, and then raises confirmedEnd. It follows that a new one above confirmedEnd needs no query.
+// A reader can see one item of a transaction before another, so a query alone can miss a segment
+// that the version already counts, or show one that it has removed. The state corrects for both.
 type segmentState struct {
-	header       topicHeader
-	key          metastore.LeaseKey
-	fence        metastore.Fence
-	version      int64
+	header  topicHeader
+	key     metastore.LeaseKey
+	fence   metastore.Fence
+	version int64
+	// recent holds each added segment until it has been seen stored.
+	recent []offsetRange
+	// confirmedEnd is the highest EndOffset that has left recent, or -1. A new segment above it can
+	// overlap only the recent ones, and so needs no query.
 	confirmedEnd int64
-	recent       []offsetRange
+	// trimmedBefore is an EndOffset below which every segment has been deleted, or 0.
+	trimmedBefore int64
+}
+
+func segmentStateOf(h topicHeader, k metastore.LeaseKey, leaseItem item) segmentState {
+	l := segmentState{header: h, key: k, version: leaseItem.number("version"), confirmedEnd: -1}
+	if leaseItem.has("floor") {
+		l.confirmedEnd = leaseItem.number("floor")
+	}
+	// Older releases raise the version without keeping this attribute true.
+	if leaseItem.number("trimmedVersion") == l.version {
+		l.trimmedBefore = leaseItem.number("trimmedBefore")
+	}
+	for pair := range strings.FieldsSeq(leaseItem.text("recent")) {
+		base, end, _ := strings.Cut(pair, "-")
+		var r offsetRange
+		r.base, _ = strconv.ParseInt(base, 10, 64) // save wrote both
+		r.end, _ = strconv.ParseInt(end, 10, 64)
+		l.recent = append(l.recent, r)
+	}
+	return l
+}
+
+// missingFrom returns the recent segments that a query should have shown and did not. The query was
+// for the EndOffsets first to last, and limit is the one that it had.
+func (l segmentState) missingFrom(shown []item, first, last int64, limit int) []offsetRange {
+	if limit > 0 && len(shown) == limit {
+		last = shown[limit-1].number("end")
+	}
+	return slices.DeleteFunc(slices.Clone(l.recent), func(r offsetRange) bool {
+		return r.end < first || r.end > last || slices.ContainsFunc(shown, func(it item) bool { return it.number("end") == r.end })
+	})
 }
 
 // offsetRange is a segment's offsets.
@@ -45,7 +75,7 @@ func (e offsetRange) overlaps(other offsetRange) bool {
 
 func (l segmentState) segmentKey(end int64) key { return segmentKey(l.header.id, l.key.Partition, end) }
 
-// withSegmentState runs step on a segment state that the fence may write, until it has not lost a race.
+// withSegmentState reads the state, checks the fence and runs step, again each time step loses a race.
 func (b *backend) withSegmentState(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, step func(segmentState) error) error {
 	done, err := b.segmentQueues.take(ctx, writer{k, fence})
 	if err != nil {
@@ -69,25 +99,15 @@ func (b *backend) readSegmentState(ctx context.Context, k metastore.LeaseKey, fe
 	if err != nil {
 		return segmentState{}, err
 	}
-	l := segmentState{header: h, key: k, fence: fence, version: leaseItem.number("version"), confirmedEnd: -1}
-	if l.version == sealed {
+	l := segmentStateOf(h, k, leaseItem)
+	if l.fence = fence; l.version == sealed {
 		return segmentState{}, driver.ErrNoPartition
-	}
-	if leaseItem.has("floor") {
-		l.confirmedEnd = leaseItem.number("floor")
-	}
-	for pair := range strings.FieldsSeq(leaseItem.text("recent")) {
-		base, end, _ := strings.Cut(pair, "-")
-		var e offsetRange
-		e.base, _ = strconv.ParseInt(base, 10, 64) // save wrote both
-		e.end, _ = strconv.ParseInt(end, 10, 64)
-		l.recent = append(l.recent, e)
 	}
 	return l, driver.CheckFence(fence, h.id, leaseItem.number("epoch"))
 }
 
-// stillValid is for a verdict that writes nothing. It checks that the topic and the fence outlived
-// the query that the verdict rests on.
+// stillValid checks that the topic and the fence outlasted a query. A call that ends without a write
+// needs it, since no condition checks them.
 func (b *backend) stillValid(ctx context.Context, l segmentState) error {
 	now, err := b.readSegmentState(ctx, l.key, l.fence)
 	if err == nil && now.header.id != l.header.id {
@@ -96,7 +116,7 @@ func (b *backend) stillValid(ctx context.Context, l segmentState) error {
 	return err
 }
 
-// pruneRecent moves the older half of a full recent list under confirmedEnd, as far as it is seen stored.
+// pruneRecent shortens a full recent list. It reads the older half, and drops those that are stored.
 func (b *backend) pruneRecent(ctx context.Context, l *segmentState) error {
 	if len(l.recent) < maxRecent {
 		return nil
@@ -124,65 +144,19 @@ func (l segmentState) save() []change {
 		recent = append(recent, strconv.FormatInt(e.base, 10)+"-"+strconv.FormatInt(e.end, 10))
 	}
 	c := change{
-		key: leaseItemKey(l.header.id, l.key), update: "SET #version = :version, #floor = :floor, #recent = :recent", condition: unchanged("version", l.version),
+		key: leaseItemKey(l.header.id, l.key), update: "SET #version = :version, #floor = :floor, #recent = :recent, #trimmedBefore = :trimmedBefore, #trimmedVersion = :version",
+		condition: unchanged("version", l.version),
 		values: item{
 			"versionWas": number(l.version), "version": number(l.version + 1), "floor": number(l.confirmedEnd),
-			"recent": text(strings.Join(recent, " ")), "fence": number(l.fence.Epoch),
+			"recent": text(strings.Join(recent, " ")), "trimmedBefore": number(l.trimmedBefore), "fence": number(l.fence.Epoch),
 		},
 	}
 	if l.fence != metastore.Unfenced {
-		c.condition += " AND #epoch = :fence"
+		c.condition += " AND #epoch = :fence" // This restates driver.CheckFence.
 	}
-	// A sweep seals the segment states that it finds, so none may begin behind it.
+	// A sweep seals only the states that it finds, so a partition's first write must check the topic.
 	if l.version == 0 {
 		return []change{c, l.header.existsCheck()}
 	}
 	return []change{c}
-}
-
-// turns queues a handle's segment writes on one partition. Only one of those in flight could
-// succeed, and the others would be paid for all the same. A new term never waits for an old one.
-type writeQueues struct {
-	mu     sync.Mutex
-	queues map[writer]*queue
-}
-
-type writer struct {
-	key   metastore.LeaseKey
-	fence metastore.Fence
-}
-
-type queue struct {
-	turn    chan struct{}
-	members int
-}
-
-func (t *writeQueues) take(ctx context.Context, w writer) (done func(), err error) {
-	t.mu.Lock()
-	q := t.queues[w]
-	if q == nil {
-		if t.queues == nil {
-			t.queues = map[writer]*queue{}
-		}
-		q = &queue{turn: make(chan struct{}, 1)}
-		t.queues[w] = q
-	}
-	q.members++
-	t.mu.Unlock()
-	leave := func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if q.members--; q.members == 0 {
-			delete(t.queues, w)
-		}
-	}
-	select {
-	case q.turn <- struct{}{}:
-		return func() { <-q.turn; leave() }, nil
-	case <-time.After(maxQueueing): // the queue only saves work, so a stuck request must not hold it up
-		return leave, nil
-	case <-ctx.Done():
-		leave()
-		return nil, ctx.Err()
-	}
 }

@@ -3,6 +3,7 @@ package dynamodb
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/metastore/metastore"
@@ -25,65 +26,101 @@ func segmentAttributes(s metastore.SegmentInfo) item {
 	}
 }
 
-func (b *backend) segments(ctx context.Context, topicID string, k metastore.LeaseKey, offset int64, limit int) ([]metastore.SegmentInfo, error) {
-	items, err := b.query(ctx, from(segmentKey(topicID, k.Partition, offset)), limit)
+func segmentsOf(k metastore.LeaseKey, items []item) []metastore.SegmentInfo {
 	segments := make([]metastore.SegmentInfo, len(items))
 	for i, it := range items {
 		segments[i] = segmentOf(k.Topic, k.Partition, it)
 	}
-	return segments, err
+	return segments
 }
 
+// ListSegments queries the segments and then reads the header and the segment state. The header shows
+// that the topic existed throughout. The state shows whether the query missed part of a transaction,
+// which matters to a new leader: the last write of the old one may still be reaching its items.
 func (b *backend) ListSegments(ctx context.Context, topic string, partition int32, offset int64, limit int) ([]metastore.SegmentInfo, error) {
-	var segments []metastore.SegmentInfo
-	h, err := b.readInTopic(ctx, topic, func(id string) (err error) {
-		segments, err = b.segments(ctx, id, metastore.LeaseKey{Topic: topic, Partition: partition}, offset, limit)
-		return err
+	k := metastore.LeaseKey{Topic: topic, Partition: partition}
+	var (
+		items   []item
+		awaited []offsetRange
+		wait    transactionWait
+	)
+	id, first := b.ids.get(topic), offset
+	err := driver.Retry(ctx, func() (err error) {
+		if id != "" {
+			if items, err = b.query(ctx, from(segmentKey(id, partition, first)), limit); err != nil {
+				return err
+			}
+		}
+		h, leaseItem, err := b.readLeaseItem(ctx, k)
+		if err != nil {
+			return err
+		}
+		if h.id != id {
+			id, first, awaited = h.id, offset, nil
+			return errTopicChanged
+		}
+		state := segmentStateOf(h, k, leaseItem)
+		if len(items) > 0 && items[0].number("end") < state.trimmedBefore && first < state.trimmedBefore {
+			first = state.trimmedBefore
+			return errSegmentsMoved
+		}
+		missing := state.missingFrom(items, first, math.MaxInt64, limit)
+		// Segments added since the first try are not waited for, or a busy writer would starve the list.
+		if awaited != nil {
+			missing = slices.DeleteFunc(missing, func(r offsetRange) bool { return !slices.Contains(awaited, r) })
+		}
+		if len(missing) > 0 && !wait.over() {
+			awaited = missing
+			return errSegmentsMoved
+		}
+		return nil
 	})
-	if err == nil && !h.has(partition) {
-		err = driver.ErrNoPartition
-	}
-	return segments, err
+	return segmentsOf(k, items), err
 }
 
 func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
 	s.CreatedAt = driver.OrNow(s.CreatedAt, b.now())
 	k, added := metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}, offsetRange{s.BaseOffset, s.EndOffset}
 	return b.withSegmentState(ctx, k, fence, func(l segmentState) error {
+		// Comparing with the recent segments restates driver.PlaceSegment's test for an overlap.
 		if overlaps := slices.ContainsFunc(l.recent, added.overlaps); overlaps || s.BaseOffset <= l.confirmedEnd {
-			next, err := b.segments(ctx, l.header.id, k, s.BaseOffset, 1)
+			next, err := b.query(ctx, from(l.segmentKey(max(s.BaseOffset, l.trimmedBefore))), 1)
 			if err != nil {
 				return err
 			}
-			if store, verdict := driver.PlaceSegment(s, next); !store {
+			if store, verdict := driver.PlaceSegment(s, segmentsOf(k, next)); !store {
 				if err := b.stillValid(ctx, l); err != nil {
 					return err
 				}
 				return verdict
 			}
-			if overlaps { // with a segment that does not show yet, or has just been deleted
+			if overlaps { // The recent segment does not show yet, or has just been deleted.
 				return errSegmentsMoved
 			}
 		}
 		if err := b.pruneRecent(ctx, &l); err != nil {
 			return err
 		}
-		l.recent = append(l.recent, added)
-		return b.transact(ctx, repeatable, append(l.save(), change{key: l.segmentKey(s.EndOffset), put: segmentAttributes(s)})...)
+		l.recent, l.trimmedBefore = append(l.recent, added), min(l.trimmedBefore, s.EndOffset)
+		return b.transact(ctx, append(l.save(), change{key: l.segmentKey(s.EndOffset), put: segmentAttributes(s)})...)
 	})
 }
 
 func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (int, error) {
-	const step = maxTransaction - 2 // the rest is for segmentState.save
+	const step = maxTransaction - 2 // The other two items are for segmentState.save.
 	deleted, topicID := 0, ""
 	for more := true; more; {
+		var wait transactionWait
 		err := b.withSegmentState(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, func(l segmentState) error {
 			if deleted > 0 && l.header.id != topicID {
-				return driver.ErrNoPartition // the rest went with the topic
+				return driver.ErrNoPartition // The other segments went with the topic.
 			}
 			items, err := b.query(ctx, before(l.segmentKey(offset)), step+1)
 			if err != nil {
 				return err
+			}
+			if len(l.missingFrom(items, 0, offset-1, step+1)) > 0 && !wait.over() {
+				return errSegmentsMoved
 			}
 			if more = len(items) > step; len(items) == 0 {
 				return b.stillValid(ctx, l)
@@ -92,8 +129,9 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 			for _, it := range items[:min(step, len(items))] {
 				removals = append(removals, change{key: it.key(), remove: true, condition: ifPresent})
 				l.recent = slices.DeleteFunc(l.recent, func(e offsetRange) bool { return e.end == it.number("end") })
+				l.trimmedBefore = max(l.trimmedBefore, it.number("end")+1)
 			}
-			if err := b.transact(ctx, repeatable, append(l.save(), removals...)...); err != nil {
+			if err := b.transact(ctx, append(l.save(), removals...)...); err != nil {
 				return err
 			}
 			deleted, topicID = deleted+len(removals), l.header.id

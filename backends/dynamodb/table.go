@@ -2,7 +2,9 @@ package dynamodb
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -21,17 +23,22 @@ var tableWait = driver.RetryPolicy{First: 50 * time.Millisecond, Max: time.Secon
 
 // prepare leaves a usable table of the current format. Many processes may run it at once, and
 // each takes up where a killed one stopped.
-func (b *backend) prepare(ctx context.Context, migrate bool) error {
+//
+// misnamed, if not nil, says why the table's name is probably a mistake. Such a table is used if it
+// holds a store, but is not created.
+func (b *backend) prepare(ctx context.Context, migrate bool, misnamed error) error {
 	created := false
 	return tableWait.Do(ctx, func() error {
-		out, err := send(ctx, b, repeatable, &ddb.DescribeTableInput{TableName: &b.table}, b.client.DescribeTable)
+		out, err := send(ctx, b, reading, &ddb.DescribeTableInput{TableName: &b.table}, b.client.DescribeTable)
 		switch {
 		case err == nil && out.Table == nil:
 			return fmt.Errorf("%w: the endpoint does not answer as DynamoDB does", metastore.ErrIncompatible)
 		case err == nil:
-			return b.adopt(ctx, out.Table, migrate)
+			return b.adopt(ctx, out.Table, migrate, misnamed)
 		case classify(err) != noTable:
 			return err
+		case misnamed != nil:
+			return misnamed
 		case !migrate:
 			return driver.ErrNeedsSetup
 		case !created: // DescribeTable can miss a new table for a while
@@ -56,7 +63,7 @@ func (b *backend) createTable(ctx context.Context) error {
 			{AttributeName: new(rangeKey), AttributeType: types.ScalarAttributeTypeS},
 		},
 	}
-	_, err := send(ctx, b, repeatable, in, func(ctx context.Context, in *ddb.CreateTableInput, opts ...func(*ddb.Options)) (*ddb.CreateTableOutput, error) {
+	_, err := send(ctx, b, writing, in, func(ctx context.Context, in *ddb.CreateTableInput, opts ...func(*ddb.Options)) (*ddb.CreateTableOutput, error) {
 		out, err := b.client.CreateTable(ctx, in, opts...)
 		if errorCode(err) == "ResourceInUseException" {
 			return out, nil // another process, or an earlier try, made it
@@ -67,7 +74,7 @@ func (b *backend) createTable(ctx context.Context) error {
 }
 
 // adopt checks a table that exists, and marks an empty one with the format.
-func (b *backend) adopt(ctx context.Context, table *types.TableDescription, migrate bool) error {
+func (b *backend) adopt(ctx context.Context, table *types.TableDescription, migrate bool, misnamed error) error {
 	switch status := table.TableStatus; {
 	case status == types.TableStatusDeleting:
 		return fmt.Errorf("%w: table %q is being deleted", metastore.ErrUnavailable, b.table)
@@ -76,12 +83,22 @@ func (b *backend) adopt(ctx context.Context, table *types.TableDescription, migr
 	case !hasKey(table, hashKey, types.KeyTypeHash) || !hasKey(table, rangeKey, types.KeyTypeRange):
 		return fmt.Errorf("%w: table %q is not this library's: its keys are not the strings %s and %s", metastore.ErrIncompatible, b.table, hashKey, rangeKey)
 	}
+	if err := b.checkUsable(table); err != nil {
+		return err
+	}
 	format, err := b.get(ctx, formatKey)
 	switch version := format.number("version"); {
 	case err != nil && classify(err) == noTable:
 		return driver.Again(fmt.Errorf("table %q is not ready", b.table))
-	case err != nil || version == formatVersion:
+	case err != nil:
 		return err
+	case version == formatVersion:
+		// Other processes may be running on this store, so it must keep opening.
+		if risk := errors.Join(misnamed, b.checkSafe(ctx, table)); risk != nil {
+			slog.WarnContext(ctx, "metastore: using the store in this DynamoDB table despite a problem", "table", b.table, "problem", risk)
+		}
+		b.warnOfReplicas(ctx, table)
+		return nil
 	case version > formatVersion:
 		return driver.NewerFormat(int(version), formatVersion)
 	// The count was taken before the read, and the format is the first item that a store gets.
@@ -90,7 +107,11 @@ func (b *backend) adopt(ctx context.Context, table *types.TableDescription, migr
 	case !migrate:
 		return driver.ErrNeedsSetup
 	}
-	marked, err := b.update(ctx, repeatable, change{key: formatKey, update: "SET #version = if_not_exists(#version, :version)", values: item{"version": number(formatVersion)}})
+	if err := b.checkSafe(ctx, table); err != nil {
+		return err
+	}
+	b.warnOfReplicas(ctx, table)
+	marked, err := b.update(ctx, change{key: formatKey, update: "SET #version = if_not_exists(#version, :version)", values: item{"version": number(formatVersion)}})
 	if version := marked.number("version"); version > formatVersion {
 		return driver.NewerFormat(int(version), formatVersion)
 	}

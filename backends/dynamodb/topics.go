@@ -23,9 +23,10 @@ func topicOf(it item) metastore.Topic {
 func (b *backend) putTopic(ctx context.Context, t metastore.Topic, revision int64) error {
 	next := topicHeader{name: t.Name, revision: revision}.replace(item{"id": text(t.ID), "partitions": number(t.PartitionCount), "baseEpoch": number(t.BaseEpoch)})
 	record := next.put.with(item{"retention": number(t.Retention), "config": pairs(t.Config), "created": instant(t.CreatedAt)})
-	err := b.transact(ctx, repeatable, next, change{key: topicKey(t.Name), put: record})
+	err := b.transact(ctx, next, change{key: topicKey(t.Name), put: record})
 	if err == nil {
 		b.ids.set(t.Name, t.ID)
+		b.noteWhole(topicKey(t.Name), record)
 	}
 	return err
 }
@@ -45,7 +46,8 @@ func (b *backend) CreateTopic(ctx context.Context, t metastore.Topic) (metastore
 }
 
 func (b *backend) topicRecord(ctx context.Context, name string) (item, error) {
-	it, err := b.get(ctx, topicKey(name))
+	found, err := b.getWhole(ctx, []key{topicKey(name)})
+	it := found[topicKey(name)]
 	if err == nil && it == nil {
 		err = driver.ErrNoTopic
 	}
@@ -58,7 +60,7 @@ func (b *backend) GetTopic(ctx context.Context, name string) (metastore.Topic, e
 }
 
 func (b *backend) ListTopics(ctx context.Context) ([]metastore.Topic, error) {
-	items, err := b.query(ctx, under(topicsPK, ""), 0)
+	items, err := b.listWhole(ctx, topicsPK)
 	topics := make([]metastore.Topic, len(items))
 	for i, it := range items {
 		topics[i] = topicOf(it)
@@ -80,20 +82,21 @@ func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore
 	return t, err
 }
 
-// DeleteTopic hides everything in one transaction, and then frees it, with whatever earlier
-// deletions of the name left.
+// DeleteTopic hides the topic's items with one transaction and then deletes them, along with any
+// that an interrupted deletion of the same name left behind.
 func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 	var h topicHeader
 	err := driver.Retry(ctx, func() (err error) {
 		if h, err = b.readHeader(ctx, name); err != nil || h.id == "" {
 			return err
 		}
-		return b.transact(ctx, repeatable, h.replace(nil), change{key: topicKey(name), remove: true}, change{key: trashKey(name, h.id), put: item{}})
+		return b.transact(ctx, h.replace(nil), change{key: topicKey(name), remove: true}, change{key: trashKey(name, h.id), put: item{}})
 	})
 	if err != nil {
 		return err
 	}
 	b.ids.set(name, "")
+	b.noteWhole(topicKey(name), nil)
 	trash, err := b.query(ctx, under(headerKey(name).pk, trashPrefix), 0)
 	if err != nil {
 		return err
@@ -109,14 +112,14 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 	return driver.ErrNoTopic
 }
 
-// sweep frees a deleted topic's items. A lease item goes after its segments, since it is how a later
-// sweep would find them.
+// sweep deletes a deleted topic's items. A lease item goes after its partition's segments, because
+// a later sweep would find the segments through it.
 func (b *backend) sweep(ctx context.Context, topicID string) error {
 	return b.deleteAll(ctx, leaseItemsPK(topicID), func(leaseItem item) error {
 		if !leaseItem.has("version") {
 			return nil
 		}
-		_, err := b.update(ctx, repeatable, change{key: leaseItem.key(), update: "SET #version = :sealed", condition: ifPresent, values: item{"sealed": number(sealed)}})
+		_, err := b.update(ctx, change{key: leaseItem.key(), update: "SET #version = :sealed", condition: ifPresent, values: item{"sealed": number(sealed)}})
 		if err != nil && !isConditionFailure(err) {
 			return err
 		}
@@ -124,7 +127,7 @@ func (b *backend) sweep(ctx context.Context, topicID string) error {
 	})
 }
 
-// drain deletes all the items of a partition key, each after first has succeeded on it.
+// deleteAll deletes the items of a partition key. It calls first on each item before deleting it.
 func (b *backend) deleteAll(ctx context.Context, pk string, first func(item) error) error {
 	for {
 		items, err := b.query(ctx, under(pk, ""), sweepStep)
@@ -177,8 +180,10 @@ func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore
 	return partitions, nil
 }
 
+// UpdateHighWatermark's condition restates the contract's rule that a watermark never falls.
 func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
-	return b.writeLeaseItem(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, repeatable, change{
+	return b.writeLeaseItem(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, change{
 		update: "SET #watermark = :offset", condition: "(attribute_not_exists(#watermark) OR #watermark < :offset)", values: item{"offset": number(offset)},
+		doneIf: func(found item) bool { return found.has("watermark") && found.number("watermark") >= offset },
 	})
 }

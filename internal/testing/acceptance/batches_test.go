@@ -20,14 +20,15 @@ import (
 
 func TestOverlappingBatchesInAnyOrderAllFinish(t *testing.T) {
 	durable.Each(t, func(t *testing.T, dsn string) {
-		count := 600 // more than one statement's or transaction's worth
+		count, callerCount := 600, uint64(4) // more than one statement's or transaction's worth
 		if strings.HasPrefix(dsn, "dynamodb:") {
-			count = 20 // there each key is a write of its own
+			// A transaction takes 98 keys, and both groups are longer. The emulator is slow.
+			count, callerCount = 100, 2
 		}
 		stores := []*metastore.Store{testenv.Open(t, dsn), testenv.Open(t, dsn)}
 		testenv.LeaseAll(t, stores[0], "wide", "g", count)
 		var callers errgroup.Group
-		for seed := range uint64(4) {
+		for seed := range callerCount {
 			callers.Go(func() error {
 				// Renewals of one group's leases, among first grants of another's.
 				keys := append(testenv.Keys("wide", "g", count), testenv.Keys("wide", "", count)...)

@@ -1,0 +1,164 @@
+package dynamodb_test
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	ddb "github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/dynamodb"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+// eachHandle runs a test on a store opened by DSN, and on services' clients that allow four connections.
+func eachHandle(t *testing.T, test func(t *testing.T, p *proxy, open func(dsn string) *metastore.Store)) {
+	t.Parallel()
+	for name, client := range map[string]ddb.HTTPClient{
+		"DSN":         nil,
+		"http.Client": &http.Client{Transport: &http.Transport{MaxConnsPerHost: 4, MaxIdleConnsPerHost: 4}},
+		"SDK client":  awshttp.NewBuildableClient().WithTransportOptions(func(tr *http.Transport) { tr.MaxConnsPerHost = 4 }),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newProxy(t)
+			test(t, p, func(dsn string) *metastore.Store {
+				if client == nil {
+					return testenv.Open(t, dsn)
+				}
+				u, err := url.Parse(dsn)
+				require.NoError(t, err)
+				service := ddb.New(p.serviceClient(u.Query().Get("endpoint")).Options(), func(o *ddb.Options) { o.HTTPClient = client })
+				store, err := dynamodb.New(t.Context(), service, dynamodb.Config{Table: p.table})
+				require.NoError(t, err)
+				t.Cleanup(func() { assert.NoError(t, store.Close()) })
+				return store
+			})
+		})
+	}
+}
+
+// coordinate makes every kind of coordination call for the holder of a lease, and ends its term.
+func coordinate(t *testing.T, store *metastore.Store, lease metastore.PartitionLease) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second) // less than a request's own timeout
+	defer cancel()
+	require.NoError(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: "a"}))
+	renewed, err := store.AcquirePartitionLeases(ctx, []metastore.LeaseKey{lease.LeaseKey}, "a", 2*time.Hour)
+	require.NoError(t, err)
+	require.Len(t, renewed, 1)
+	require.Equal(t, lease.Epoch, renewed[0].Epoch)
+	require.NoError(t, store.ReleasePartitionLease(ctx, lease))
+	require.NoError(t, store.DeregisterAgent(ctx, "a"))
+}
+
+func TestCoordinationPassesWaitingReads(t *testing.T) {
+	eachHandle(t, func(t *testing.T, p *proxy, open func(string) *metastore.Store) {
+		store := open(p.dsn)
+		lease := testenv.Lease(t, store, "orders", "a", time.Hour)
+		ctx, cancel := context.WithCancel(t.Context())
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		defer cancel()
+		var held atomic.Int32
+		p.inject(on("Query", func(*call) reply {
+			held.Add(1)
+			<-ctx.Done()
+			return reply{}
+		}))
+		for range 300 {
+			readers.Go(func() { assert.Error(t, errOf(store.ListTopics(ctx))) })
+		}
+		require.Eventually(t, func() bool { return held.Load() >= 4 }, time.Minute, time.Millisecond)
+		coordinate(t, store, lease)
+		require.LessOrEqual(t, held.Load(), int32(256))
+	})
+}
+
+func TestHandleRecoversFromSilentConnections(t *testing.T) {
+	eachHandle(t, func(t *testing.T, p *proxy, open func(string) *metastore.Store) {
+		network, dsn := testenv.Proxy(t, "dynamodb://"+p.table+"?region="+p.region+"&endpoint="+p.url)
+		store := open(dsn)
+		lease := testenv.Lease(t, store, "orders", "a", time.Hour)
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		read := func() {
+			for range 12 {
+				readers.Go(func() { assert.NoError(t, errOf(store.ListTopics(context.WithoutCancel(t.Context())))) })
+			}
+		}
+		read()
+		readers.Wait()
+		network.SilenceAll()
+		read()
+		coordinate(t, store, lease)
+	})
+}
+
+// The server here refuses a renewal whenever a segment's transaction has come since its last try.
+func TestRenewalIsNotStarvedByTheHandlesOwnWrites(t *testing.T) {
+	t.Parallel()
+	for _, code := range []string{"TransactionConflictException", "ThrottlingException"} {
+		p := newProxy(t)
+		store := testenv.Open(t, p.dsn)
+		lease := testenv.Lease(t, store, "orders", "a", time.Hour)
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		written := make(chan struct{}, 1)
+		p.inject(func(c *call) reply {
+			switch c.op {
+			case "TransactWriteItems":
+				select {
+				case written <- struct{}{}:
+				default:
+				}
+			case "UpdateItem":
+				select {
+				case <-written:
+					return refusal(code, "")
+				case <-time.After(time.Second):
+				}
+			}
+			return c.forward()
+		})
+		var writer sync.WaitGroup
+		writer.Go(func() {
+			for offset := int64(0); ctx.Err() == nil; offset++ {
+				err := store.AddSegment(ctx, metastore.SegmentInfo{Topic: "orders", BaseOffset: offset, EndOffset: offset}, lease.Fence())
+				assert.True(t, err == nil || ctx.Err() != nil, err)
+			}
+		})
+		assert.NoError(t, errOf(store.AcquirePartitionLease(ctx, lease.LeaseKey, "a", 2*time.Hour)), code)
+		cancel()
+		writer.Wait()
+	}
+}
+
+func TestCloseEndsCallsAndLeavesNoConnection(t *testing.T) {
+	t.Parallel()
+	p := newProxy(t)
+	store := testenv.Open(t, p.dsn)
+	lease := testenv.LeaseAll(t, store, "orders", "g", 1)[0]
+	p.inject(nil)
+	var committers sync.WaitGroup
+	for range 16 {
+		committers.Go(func() {
+			var err error
+			for err == nil {
+				err = testenv.Commit(t.Context(), store, lease, 1)
+			}
+			assert.ErrorIs(t, err, metastore.ErrClosed)
+		})
+	}
+	require.Eventually(t, func() bool { _, calls := p.counts(); return calls > 20 }, time.Minute, time.Millisecond)
+	require.NoError(t, store.Close())
+	committers.Wait()
+	require.Eventually(t, func() bool { open, _ := p.counts(); return open == 0 }, 30*time.Second, time.Millisecond)
+}

@@ -1,0 +1,140 @@
+package dynamodb
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/metastore/metastore/driver"
+)
+
+// A topic is a pair of items, its record and its header. So is an agent: its record and its
+// registration. One transaction writes both items of a pair and gives them the same stamp, but
+// DynamoDB applies it one item at a time. So a reader believes an item only once it has seen the
+// same stamp on the item's twin. The handle remembers that stamp, and until it changes reads only
+// the item that it needs.
+
+var errHalfApplied = driver.Again(errors.New("a transaction is still being applied"))
+
+// twinOf returns the key of the other item of a pair.
+func twinOf(k key) key {
+	switch k.pk {
+	case topicsPK:
+		return headerKey(k.sk)
+	case agentsPK:
+		return registrationKey(k.sk)
+	}
+	if name, ok := strings.CutPrefix(k.pk, headerPrefix); ok {
+		return topicKey(name)
+	}
+	return agentKey(strings.TrimPrefix(k.pk, registrationPrefix))
+}
+
+// stampOf returns a topic's revision or an agent's incarnation, and 0 if it does not exist.
+func stampOf(it item) int64 {
+	if it.has("id") {
+		return it.number("revision")
+	}
+	return it.number("incarnation")
+}
+
+// noteWhole remembers that both items of k's pair have reached the stamp of it.
+func (b *backend) noteWhole(k key, it item) {
+	b.whole.set(k, stampOf(it))
+	b.whole.set(twinOf(k), stampOf(it))
+}
+
+// transactionWait bounds a reader's wait for the rest of a transaction, which takes milliseconds. A
+// mismatch that lasts comes from a restored backup. The reader then takes the items as they are, so
+// that one damaged topic or agent can be deleted and does not block every list.
+type transactionWait struct{ since time.Time }
+
+const maxTransactionWait = 5 * time.Second
+
+// over is called for each mismatch, and reports whether the wait since the first has run out.
+func (w *transactionWait) over() bool {
+	if w.since.IsZero() {
+		w.since = time.Now()
+	}
+	return time.Since(w.since) >= maxTransactionWait
+}
+
+// getWhole is getAll for paired items, and any others. It returns no paired item whose twin the
+// same transaction has yet to reach.
+func (b *backend) getWhole(ctx context.Context, paired []key, others ...key) (found map[key]item, err error) {
+	var wait transactionWait
+	withTwin := map[key]bool{}
+	err = driver.Retry(ctx, func() (err error) {
+		keys := slices.Concat(paired, others)
+		for _, k := range paired {
+			if withTwin[k] = withTwin[k] || b.whole.get(k) == 0; withTwin[k] {
+				keys = append(keys, twinOf(k))
+			}
+		}
+		if found, err = b.getAll(ctx, keys...); err != nil {
+			return err
+		}
+		for _, k := range paired {
+			switch {
+			case b.isWhole(k, found[k]):
+			case !withTwin[k]:
+				err = errHalfApplied
+			case stampOf(found[k]) == stampOf(found[twinOf(k)]):
+				b.noteWhole(k, found[k])
+			case wait.over():
+				b.whole.set(k, stampOf(found[k]))
+			default:
+				err = errHalfApplied
+			}
+		}
+		if err != nil {
+			for _, k := range paired {
+				withTwin[k] = withTwin[k] || !b.isWhole(k, found[k])
+			}
+		}
+		return err
+	})
+	return found, err
+}
+
+func (b *backend) isWhole(k key, it item) bool {
+	return stampOf(it) != 0 && stampOf(it) == b.whole.get(k)
+}
+
+// listWhole lists the records of all topics or all agents, under getWhole's rule.
+func (b *backend) listWhole(ctx context.Context, pk string) ([]item, error) {
+	records, err := b.query(ctx, under(pk, ""), 0)
+	if err != nil {
+		return nil, err
+	}
+	var twins []key
+	for _, it := range records {
+		if !b.isWhole(it.key(), it) {
+			twins = append(twins, twinOf(it.key()))
+		}
+	}
+	// The twins are small, and nearly always match. Only the records that do not are read again.
+	found, err := b.getAll(ctx, twins...)
+	if err != nil {
+		return nil, err
+	}
+	var unmatched []key
+	for _, it := range records {
+		if twin, read := found[twinOf(it.key())]; read && stampOf(twin) == stampOf(it) {
+			b.noteWhole(it.key(), it)
+		} else if read {
+			unmatched = append(unmatched, it.key())
+		}
+	}
+	if found, err = b.getWhole(ctx, unmatched); err != nil {
+		return nil, err
+	}
+	for i, it := range records {
+		if again, read := found[it.key()]; read {
+			records[i] = again
+		}
+	}
+	return slices.DeleteFunc(records, func(it item) bool { return it == nil }), nil
+}
