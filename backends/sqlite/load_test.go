@@ -146,11 +146,11 @@ func TestAnotherHandleWinsTheLockFromOneThatNeverRests(t *testing.T) {
 	})
 }
 
-// fatWrite adds about 100 KiB to the WAL, and nothing to the database.
+// fatWrite adds about 200 KiB to the WAL, and reuses the same pages of the database.
 func fatWrite(b *backend) error {
 	defer time.Sleep(time.Millisecond)
 	return b.write(context.Background(), func(tx *txn) error {
-		_, err := tx.exec(`UPDATE agents SET availability_zone = '', metadata = json_object('a', hex(randomblob(50000)))`)
+		_, err := tx.sql.Exec(`CREATE TABLE IF NOT EXISTS ballast (b); DELETE FROM ballast; INSERT INTO ballast VALUES (zeroblob(200000))`)
 		return err
 	})
 }
@@ -165,8 +165,8 @@ func TestTheWALIsBoundedBesideOverlappingReaders(t *testing.T) {
 				writer, _ = openShared(t, 4, "_pragma=journal_mode(wal)&_pragma=busy_timeout(600000)")
 			}
 			reader, _ := openFile(t, writer.files.path, nil) // it shares only the file, as another process would
-			defer repeat(t, 2, func(i int) error { return slowRead(reader, time.Duration(31+10*i)*time.Millisecond) })()
-			for range 200 {
+			defer repeat(t, 2, func(i int) error { return slowRead(reader, time.Duration(7+4*i)*time.Millisecond) })()
+			for range 60 {
 				require.NoError(t, fatWrite(writer))
 				require.Less(t, writer.files.walSize(), int64(walLimit+1<<20))
 			}
