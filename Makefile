@@ -24,7 +24,7 @@ test-compose:
 	scripts/test-compose.sh
 
 chaos:
-	METASTORE_TEST_CHAOS=full $(MATRIX) exec go test -C internal/testing/chaos -count=1 -timeout=60m -parallel=16
+	METASTORE_TEST_CHAOS=full $(MATRIX) exec go run ./internal/testing/chaos/report -count=1 -timeout=60m -parallel=16 ./internal/testing/chaos
 
 bench:
 	$(MATRIX) exec go test -C internal/testing/bench -run='^$$' -bench='$(BENCH)' -benchtime=$(ROUNDS)x -count=$(COUNT) -timeout=2h

@@ -81,7 +81,7 @@ func TestClientIsStruckMidWrite(t *testing.T) {
 			loaded <- err
 		}()
 		struck := <-caught
-		require.NotNil(t, struck, "no signal landed in a write")
+		require.NotNil(t, struck, "harness: no signal landed in a write")
 		struck.despite(t, dsn, signal, func() error { return store.DeregisterAgent(t.Context(), "nobody") })
 		require.NoError(t, workload.TakeOver(t.Context()), "a successor takes over and writes")
 		struck.resume()
@@ -105,7 +105,7 @@ func catch(t *testing.T, signal syscall.Signal, seed uint64, start func() *victi
 			return v
 		}
 	}
-	require.Fail(t, "no signal landed in the work")
+	require.Fail(t, "harness: no signal landed in the work")
 	return nil
 }
 

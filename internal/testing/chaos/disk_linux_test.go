@@ -30,9 +30,13 @@ func TestSQLitesDiskFills(t *testing.T) {
 			assert.NoError(t, syscall.Unmount(disk, syscall.MNT_DETACH))
 		})
 		dsn, ballast := "sqlite:"+filepath.Join(disk, "meta.db"), filepath.Join(disk, "ballast")
-		return outage(t, seed, []string{dsn, dsn},
-			func() { assert.ErrorIs(t, os.WriteFile(ballast, make([]byte, size), 0o644), syscall.ENOSPC) },
-			func(*history.Workload) { require.NoError(t, os.Remove(ballast)) })
+		o := newOutages(t, seed, dsn, dsn)
+		o.survive(
+			func() {
+				assert.ErrorIs(t, os.WriteFile(ballast, make([]byte, size), 0o644), syscall.ENOSPC, "harness: filling the disk")
+			},
+			func() { harness(t, "freeing the disk", os.Remove(ballast)) })
+		return o.finish()
 	})
 }
 

@@ -1,88 +1,61 @@
 package chaos
 
 import (
+	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"sync"
 	"testing"
-	"text/tabwriter"
+	"time"
 
+	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	_ "github.com/metastore/metastore/backends/all"
 	"github.com/metastore/metastore/internal/conformance/history"
-	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 )
 
 // roles are filled in by the files of the systems that have signals.
 var roles = testenv.Roles{}
 
+// fullSize is true for "make chaos".
+var fullSize = os.Getenv("METASTORE_TEST_CHAOS") == "full"
+
+// recoveryLimit tells a handle that recovers by itself from one that waits for its requests to time
+// out, or its connections to age. It is far more than recovery takes, to allow for a loaded machine.
+const recoveryLimit = 20 * time.Second
+
+var networked = []testenv.Backend{testenv.Postgres, testenv.PgBouncer, testenv.Cockroach, dynamodbenv.Backend, consulenv.Backend}
+
 func TestMain(m *testing.M) {
 	roles.Play()
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		printTally()
-		os.Exit(code)
-	}))
+	goleak.VerifyTestMain(m)
 }
 
-// tally counts the runs that passed, by kind of fault and backend.
-var tally = struct {
-	sync.Mutex
-	passed    map[string]map[string]int
-	histories int
-	total     history.Stats
-}{passed: map[string]map[string]int{}}
-
 // eachSeed runs one seed, or for "make chaos" so many. A run that is no history returns zero Stats.
+// The command in ./report reads the attributes.
 func eachSeed(t *testing.T, backend testenv.Backend, kind string, full uint64, run func(*testing.T, uint64) history.Stats) {
-	if os.Getenv("METASTORE_TEST_CHAOS") != "full" {
+	if !fullSize {
 		full = 1
 	}
 	for seed := range full {
 		t.Run(fmt.Sprintf("%s/seed=%d", kind, seed), func(t *testing.T) {
-			var stats history.Stats
-			t.Cleanup(func() { // the last to run, so after the checks for leaks
-				if !t.Failed() && !t.Skipped() {
-					note(backend.Name, kind, stats)
-				}
-			})
-			stats = run(t, seed)
+			t.Attr("backend", backend.Name)
+			t.Attr("fault", kind)
+			stats, err := json.Marshal(run(t, seed))
+			require.NoError(t, err)
+			t.Attr("stats", string(stats))
 		})
 	}
 }
 
-func note(backend, kind string, stats history.Stats) {
-	tally.Lock()
-	defer tally.Unlock()
-	if tally.passed[kind] == nil {
-		tally.passed[kind] = map[string]int{}
+// harness ends a test if a step of its own machinery has failed, in words that the command in
+// ./report tells from a failure of the store.
+func harness(t *testing.T, step string, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("harness: %s: %v", step, err)
 	}
-	tally.passed[kind][backend]++
-	tally.histories += min(stats.Calls, 1)
-	tally.total.Calls += stats.Calls
-	tally.total.Takeovers += stats.Takeovers
-	tally.total.Refused += stats.Refused
-	tally.total.Unknown += stats.Unknown
-}
-
-func printTally() {
-	if os.Getenv("METASTORE_TEST_CHAOS") != "full" {
-		return
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprint(table, "\nPASSED")
-	for _, b := range durable.Backends {
-		fmt.Fprint(table, "\t", b.Name)
-	}
-	for _, kind := range slices.Sorted(maps.Keys(tally.passed)) {
-		fmt.Fprint(table, "\n", kind)
-		for _, b := range durable.Backends {
-			fmt.Fprint(table, "\t", tally.passed[kind][b.Name])
-		}
-	}
-	fmt.Fprintf(table, "\n\n%d histories: %d calls, %d takeovers, %d refused writes, %d writes of unknown outcome\n",
-		tally.histories, tally.total.Calls, tally.total.Takeovers, tally.total.Refused, tally.total.Unknown)
-	_ = table.Flush() // there is nowhere else to say so
 }

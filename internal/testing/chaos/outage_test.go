@@ -1,17 +1,14 @@
 package chaos
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
@@ -21,52 +18,102 @@ import (
 	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
-// outage runs a history on handles of the DSNs. At a seeded call, with others under way, it calls
-// strike. Once a call has gone unanswered it calls repair, and the same handles must carry on.
-func outage(t *testing.T, seed uint64, dsns []string, strike func(), repair func(*history.Workload)) history.Stats {
-	const calls = 120
-	var (
-		count            atomic.Int64
-		at               = 10 + rand.New(rand.NewPCG(seed, 1)).Int64N(calls/3)
-		due, struck, hit = make(chan struct{}), make(chan struct{}), make(chan struct{})
-		noteHit          = sync.OnceFunc(func() { close(hit) })
-		first            *metastore.Store
-	)
+// outages is a history that is interrupted by one outage or more.
+type outages struct {
+	*history.Workload
+	t       *testing.T
+	dice    *rand.Rand
+	stores  []*metastore.Store
+	current atomic.Pointer[outage]
+}
+
+// outage orders one fault among the calls of a history.
+type outage struct {
+	calls       atomic.Int64
+	at          int64 // the call at which the fault is due
+	due, struck chan struct{}
+	unanswered  chan struct{}
+}
+
+const callsPerOutage = 120
+
+// newOutages prepares a history with two clients on a handle of each DSN.
+func newOutages(t *testing.T, seed uint64, dsns ...string) *outages {
+	o := &outages{t: t, dice: rand.New(rand.NewPCG(seed, 1))}
 	cfg := history.Config{Topic: fmt.Sprint("outage-", seed), Seed: seed, Clock: new(history.Clock)}
 	for _, dsn := range dsns {
 		store := testenv.Open(t, dsn, metastore.WithClock(cfg.Clock.Now))
-		first = cmp.Or(first, store)
 		handle := func(ctx context.Context, c history.Call) history.Result {
-			if n := count.Add(1); n == at {
-				close(due)
-			} else if n > at+calls/6 { // or a quick store could finish before the strike lands
-				<-struck
-			}
-			r := history.Direct(store)(ctx, c)
-			if r.Outcome == history.Unknown {
-				noteHit()
-			}
-			return r
+			return o.current.Load().pass(ctx, history.Direct(store), c)
 		}
-		cfg.Clients = append(cfg.Clients, handle, handle)
+		o.stores, cfg.Clients = append(o.stores, store), append(cfg.Clients, handle, handle)
 	}
-	workload, err := history.Prepare(t.Context(), first, cfg)
+	var err error
+	o.Workload, err = history.Prepare(t.Context(), o.stores[0], cfg)
 	require.NoError(t, err)
+	return o
+}
+
+func (o *outage) pass(ctx context.Context, handle history.Handle, c history.Call) history.Result {
+	if n := o.calls.Add(1); n == o.at {
+		close(o.due)
+	} else if n > o.at+callsPerOutage/6 { // or a quick store could finish before the strike lands
+		select {
+		case <-o.struck:
+		case <-ctx.Done():
+		}
+	}
+	r := handle(ctx, c)
+	if r.Outcome == history.Unknown {
+		select {
+		case o.unanswered <- struct{}{}:
+		default:
+		}
+	}
+	return r
+}
+
+// survive loads the store. At a seeded call, with others under way, it calls strike. Once a call has
+// gone unanswered it calls repair, and the same handles must carry on.
+func (o *outages) survive(strike, repair func()) {
+	next := &outage{at: 10 + o.dice.Int64N(callsPerOutage/3), due: make(chan struct{}), struck: make(chan struct{}), unanswered: make(chan struct{}, 1)}
+	o.current.Store(next)
 	loaded := make(chan error, 1)
-	go func() { loaded <- workload.Load(t.Context(), calls) }()
-	<-due
-	strike()
-	close(struck)
+	go func() { loaded <- o.Load(o.t.Context(), callsPerOutage) }()
 	select {
-	case <-hit:
+	case <-next.due:
 	case err := <-loaded:
-		require.Fail(t, "no call met the fault", "%v", err)
+		require.Fail(o.t, "the load ended before the fault", "%v", err)
 	}
-	repair(workload)
-	require.NoError(t, <-loaded)
-	stats, err := workload.Finish(t.Context())
-	require.NoError(t, err)
+	strike()
+	close(next.struck)
+	select {
+	case <-next.unanswered:
+		repair()
+		require.NoError(o.t, <-loaded)
+	case err := <-loaded:
+		require.NoError(o.t, err)
+		require.NotEmpty(o.t, next.unanswered, "harness: no call met the fault")
+		repair()
+	}
+}
+
+// finish checks the history.
+func (o *outages) finish() history.Stats {
+	stats, err := o.Finish(o.t.Context())
+	require.NoError(o.t, err)
 	return stats
+}
+
+// killer returns a way to kill a server. However the test ends, the server is running after it, so
+// that one failure does not fail the seeds that follow.
+func killer(t *testing.T, server *servers.Server) func() {
+	t.Cleanup(func() {
+		ctx, cancel := testenv.CleanupContext()
+		defer cancel()
+		harness(t, "restoring the server", server.Start(ctx))
+	})
+	return server.Kill
 }
 
 func TestServerIsKilledAndRestarted(t *testing.T) {
@@ -79,11 +126,13 @@ func TestServerIsKilledAndRestarted(t *testing.T) {
 			c.MaySpawn(t)
 			t.Parallel()
 			server, err := c.start(t.Context())
-			require.NoError(t, err)
-			t.Cleanup(func() { assert.NoError(t, server.Close()) })
+			harness(t, "starting the server", err)
+			t.Cleanup(func() { harness(t, "stopping the server", server.Close()) })
 			dsn := c.DSNOn(t, server)
 			eachSeed(t, c.Backend, "server-killed", 5, func(t *testing.T, seed uint64) history.Stats {
-				return outage(t, seed, []string{dsn, dsn}, server.Kill, func(*history.Workload) { require.NoError(t, server.Start(t.Context())) })
+				o := newOutages(t, seed, dsn, dsn)
+				o.survive(killer(t, server), func() { harness(t, "restarting the server", server.Start(t.Context())) })
+				return o.finish()
 			})
 		})
 	}
@@ -99,23 +148,25 @@ func TestLeaderIsKilled(t *testing.T) {
 			c.MaySpawn(t)
 			t.Parallel()
 			cluster, err := c.start(t.Context())
-			require.NoError(t, err)
-			t.Cleanup(func() { assert.NoError(t, cluster.Close()) })
+			harness(t, "starting the cluster", err)
+			t.Cleanup(func() { harness(t, "stopping the cluster", cluster.Close()) })
 			dsn := c.DSNOn(t, cluster.Nodes[0])
 			testenv.Open(t, dsn)
 			eachSeed(t, c.Backend, "leader-killed", 3, func(t *testing.T, seed uint64) history.Stats {
-				require.NoError(t, cluster.AwaitWhole(t.Context()))
+				harness(t, "waiting for the cluster", cluster.AwaitWhole(t.Context()))
 				leader, err := cluster.Leader(t.Context(), dsn)
-				require.NoError(t, err)
+				harness(t, "finding the leader", err)
 				// A survivor first, since the takeover goes through the first handle.
 				var dsns []string
 				for _, node := range append(slices.DeleteFunc(slices.Clone(cluster.Nodes), func(n *servers.Server) bool { return n == leader }), leader) {
 					dsns = append(dsns, strings.Replace(dsn, cluster.Nodes[0].Address, node.Address, 1))
 				}
-				return outage(t, seed, dsns, leader.Kill, func(w *history.Workload) {
-					require.NoError(t, w.TakeOver(t.Context()), "the two that are left serve writes")
-					require.NoError(t, leader.Start(t.Context()))
+				o := newOutages(t, seed, dsns...)
+				o.survive(killer(t, leader), func() {
+					require.NoError(t, o.TakeOver(t.Context()), "the two that are left serve writes")
+					harness(t, "restarting the leader", leader.Start(t.Context()))
 				})
+				return o.finish()
 			})
 		})
 	}
