@@ -29,11 +29,6 @@ type Result struct {
 	Elapsed time.Duration
 }
 
-// WithProgress has [Check] call report after each case, with how many are done and how many there are.
-func WithProgress(report func(latest Result, done, total int)) Option {
-	return func(c *config) { c.progress = report }
-}
-
 // Check runs the cases of [Run] without go test, all on the one store that dsn names. It refuses a
 // store that holds anything, and empties it after each case, so nothing else may use the store
 // meanwhile. An error means that the check could not go on; the results so far come with it.
@@ -74,13 +69,12 @@ func Check(ctx context.Context, dsn string, opts ...Option) (results []Result, e
 
 // checkShared gives one clear error for a DSN on which most cases would fail obscurely.
 func checkShared(ctx context.Context, store *metastore.Store, dsn string) error {
-	const probe = "conformance-probe"
 	other, err := metastore.Open(ctx, dsn)
 	if err != nil {
 		return err
 	}
-	if err = store.RegisterAgent(ctx, metastore.AgentInfo{ID: probe}); err == nil {
-		_, err = other.GetAgent(ctx, probe)
+	if err = store.RegisterAgent(ctx, metastore.AgentInfo{ID: probeAgent}); err == nil {
+		_, err = other.GetAgent(ctx, probeAgent)
 	}
 	if errors.Is(err, metastore.ErrNotFound) {
 		err = fmt.Errorf("%w: two handles on this DSN do not see the same data, as with a private in-memory store", metastore.ErrInvalid)

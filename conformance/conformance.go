@@ -19,31 +19,9 @@ package conformance
 import (
 	"context"
 	"testing"
-	"time"
 
 	"github.com/metastore/metastore"
 )
-
-// Option changes how [Run] or [Check] checks a backend.
-type Option func(*config)
-
-type config struct {
-	timeout  time.Duration
-	progress func(latest Result, done, total int)
-}
-
-func configure(opts []Option) config {
-	cfg := config{timeout: 3 * time.Minute, progress: func(Result, int, int) {}}
-	for _, opt := range opts {
-		opt(&cfg)
-	}
-	return cfg
-}
-
-// WithTimeout sets how long one case may take before its context ends. The default is 3 minutes.
-func WithTimeout(d time.Duration) Option {
-	return func(c *config) { c.timeout = d }
-}
 
 // Run checks a backend, one case after another. newDSN names a new, empty store at each call, and
 // is called once per case. The suite opens that store several times, with and without
@@ -96,8 +74,8 @@ var subjects = []subject{
 func (s subject) run(ctx context.Context, r reporter, cfg config, dsn string, c testCase) {
 	ctx, cancel := context.WithTimeout(ctx, cfg.timeout)
 	defer cancel()
-	h := &harness{reporter: r, ctx: ctx, dsn: dsn}
-	defer h.closeAll()
+	h := &harness{reporter: r, cfg: cfg, ctx: ctx, dsn: dsn}
+	defer h.cleanUp()
 	if !s.unopened {
 		h.connect(metastore.WithClock(h.now))
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/conformance/proxy"
 )
 
 // reporter is the part of testing.T that a case needs, so that cases also run outside go test.
@@ -30,12 +31,16 @@ var start = time.Date(2041, time.March, 4, 5, 6, 7, 89e6, time.UTC)
 // harness is one case's store, clock and verdict.
 type harness struct {
 	reporter
+	cfg config
 	ctx context.Context
 	dsn string
 	// a and b are two handles on the store. The fixtures write through a and read through b.
 	a, b    *metastore.Store
-	handles []*metastore.Store
 	elapsed atomic.Int64
+	// mu guards handles and proxies, which are closed when the case ends.
+	mu      sync.Mutex
+	handles []*metastore.Store
+	proxies []*proxy.Proxy
 	// staller is the handle of race's bystander, if any, and stalling says that it has begun.
 	staller  *metastore.Store
 	stalling *atomic.Bool
@@ -52,8 +57,16 @@ func (h *harness) advance(d time.Duration) { h.elapsed.Add(int64(d)) }
 
 func (h *harness) open(opts ...metastore.Option) *metastore.Store {
 	h.Helper()
-	s, err := metastore.Open(h.ctx, h.dsn, opts...)
+	return h.openAt(h.dsn, opts...)
+}
+
+// openAt opens a handle on another DSN of the store, such as that of a proxy.
+func (h *harness) openAt(dsn string, opts ...metastore.Option) *metastore.Store {
+	h.Helper()
+	s, err := metastore.Open(h.ctx, dsn, opts...)
 	h.ok(err, "the store opens, however many handles it has")
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	h.handles = append(h.handles, s)
 	return s
 }
@@ -71,13 +84,40 @@ func (h *harness) connect(opts ...metastore.Option) {
 	h.a, h.b = h.open(opts...), h.open(opts...)
 }
 
-func (h *harness) closeAll() {
-	for _, s := range h.handles {
-		if err := s.Close(); err != nil {
-			h.Errorf("a handle closes without error, but: %v", err)
-		}
+func (h *harness) close(s *metastore.Store) {
+	if err := s.Close(); err != nil {
+		h.Errorf("a handle closes without error, but: %v", err)
 	}
+}
+
+func (h *harness) closeAll() {
+	h.mu.Lock()
+	handles := h.handles
 	h.handles = nil
+	h.mu.Unlock()
+	for _, s := range handles {
+		h.close(s)
+	}
+}
+
+// cleanUp closes the handles while their proxies still forward, and then the proxies.
+func (h *harness) cleanUp() {
+	for _, p := range h.proxies {
+		p.Intercept(nil)
+	}
+	h.closeAll()
+	for _, p := range h.proxies {
+		_ = p.Close() // it fails only if the case has closed it
+	}
+}
+
+// notCheckedPrefix starts the message of a case that could not check its rule.
+const notCheckedPrefix = "not checked: "
+
+// notChecked ends a case that cannot check its rule on this store, or with these options.
+func (h *harness) notChecked(reason string) {
+	h.Helper()
+	h.Skip(notCheckedPrefix + reason)
 }
 
 // via spreads numbered callers over both handles.

@@ -30,7 +30,7 @@ func pressed(check func(*harness)) func(*harness) { return pressedHard(4, check)
 func pressedHard(stalledPasses int, check func(*harness)) func(*harness) {
 	return func(h *harness) {
 		check(h)
-		if !h.inProcess() {
+		if !h.readsFromMemory() {
 			return
 		}
 		calm := h.ctx
@@ -52,8 +52,8 @@ func pressedHard(stalledPasses int, check func(*harness)) func(*harness) {
 	}
 }
 
-// inProcess goes by the quickest of many reads, which a busy machine does not change.
-func (h *harness) inProcess() bool {
+// readsFromMemory goes by the quickest of many reads, which a busy machine does not change.
+func (h *harness) readsFromMemory() bool {
 	const roundTrip, farOff = 20 * time.Microsecond, time.Millisecond
 	for slow, i := 0, 0; slow < 4 && i < 200; i++ {
 		began := time.Now()

@@ -1,0 +1,50 @@
+package conformance
+
+import (
+	"context"
+	"crypto/rand"
+	"runtime/pprof"
+	"strconv"
+	"strings"
+)
+
+// label marks the goroutines that some code starts, and those that they start in turn. It tells
+// them from those of other tests in the process.
+type label string
+
+func newLabel() label { return label(rand.Text()) }
+
+func (l label) do(ctx context.Context, run func(context.Context)) {
+	pprof.Do(ctx, pprof.Labels("conformance", string(l)), run)
+}
+
+// goroutines are some that have the same stack.
+type goroutines struct {
+	count int
+	// stack has a line for each function, innermost first.
+	stack string
+}
+
+// goroutines returns those that carry the label.
+func (l label) goroutines() (found []goroutines) {
+	var profile strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder does not fail
+	_, records, _ := strings.Cut(profile.String(), "\n")
+	for record := range strings.SplitSeq(records, "\n\n") {
+		if !strings.Contains(record, string(l)) {
+			continue
+		}
+		var g goroutines
+		for line := range strings.Lines(record) {
+			switch fields := strings.Fields(line); {
+			case len(fields) > 1 && fields[1] == "@":
+				g.count, _ = strconv.Atoi(fields[0]) // the profile puts a count before the @
+			case len(fields) > 3 && strings.HasPrefix(fields[1], "0x"):
+				function, _, _ := strings.Cut(fields[2], "+0x")
+				g.stack += function + " " + strings.Join(fields[3:], " ") + "\n"
+			}
+		}
+		found = append(found, g)
+	}
+	return found
+}

@@ -1,0 +1,74 @@
+package conformance
+
+import (
+	"context"
+	"time"
+)
+
+// Option changes how [Run] or [Check] checks a backend.
+type Option func(*config)
+
+// config is one run's options, and what the run has found out about the backend.
+type config struct {
+	timeout     time.Duration
+	progress    func(latest Result, done, total int)
+	proxyDSN    func(dsn string, via func(hostport string) string) string
+	longWait    bool
+	restart     func(context.Context) error
+	keyCount    func(ctx context.Context, dsn string) (int, error)
+	newerFormat func(ctx context.Context, dsn string) error
+
+	network *network
+}
+
+func configure(opts []Option) config {
+	cfg := config{timeout: 3 * time.Minute, progress: func(Result, int, int) {}, network: new(network)}
+	for _, opt := range opts {
+		opt(&cfg)
+	}
+	return cfg
+}
+
+// WithTimeout sets how long one case may take before its context ends. The default is 3 minutes.
+func WithTimeout(d time.Duration) Option {
+	return func(c *config) { c.timeout = d }
+}
+
+// WithProgress has [Check] call report after each case, with how many are done and how many there are.
+func WithProgress(report func(latest Result, done, total int)) Option {
+	return func(c *config) { c.progress = report }
+}
+
+// WithProxyDSN tells the suite how to put its proxy in front of the server, where it cannot find the
+// host and port in the DSN itself. rewrite passes the server's "host:port" to via, and returns a DSN
+// for the same store that names the address which via returned. For a cluster it does so for each
+// member, and the proxy leads to one of them. rewrite may be called often, and must not connect.
+func WithProxyDSN(rewrite func(dsn string, via func(hostport string) string) string) Option {
+	return func(c *config) { c.proxyDSN = rewrite }
+}
+
+// WithLongWait adds a case that leaves the store alone for longer than [metastore.HeartbeatTimeout],
+// which shows a server that expires agents by itself. It takes a little over a minute.
+func WithLongWait() Option {
+	return func(c *config) { c.longWait = true }
+}
+
+// WithRestart adds a case that restarts the server, and checks that nothing is lost. restart ends
+// the server, as abruptly as it can, and returns once it answers again at the same address. No other
+// case runs meanwhile.
+func WithRestart(restart func(context.Context) error) Option {
+	return func(c *config) { c.restart = restart }
+}
+
+// WithKeyCount adds the cases that look for what deletions leave behind. count returns how many
+// keys, rows or items the server holds for the store that dsn names.
+func WithKeyCount(count func(ctx context.Context, dsn string) (int, error)) Option {
+	return func(c *config) { c.keyCount = count }
+}
+
+// WithNewerFormat adds the case that a newer format is refused. plant marks the store that dsn
+// names, which exists and has no open handle, as a later version of the backend would. [Check] does
+// not call it, since that would spoil its only store.
+func WithNewerFormat(plant func(ctx context.Context, dsn string) error) Option {
+	return func(c *config) { c.newerFormat = plant }
+}
