@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/metastore/metastore/internal/lane"
+	"github.com/metastore/metastore/internal/parallel"
 )
 
 // parallelAcquires bounds the single calls that stand in for a backend's LeaseBatcher.
@@ -52,29 +51,12 @@ func (s *Store) acquireEach(ctx context.Context, keys []LeaseKey, agentID string
 		_, err := s.backend.GetAgent(ctx, agentID)
 		return nil, err
 	}
-	var (
-		leases  = make([]PartitionLease, len(keys))
-		next    atomic.Int64
-		failure atomic.Pointer[error]
-		workers sync.WaitGroup
-	)
-	// A failure stops new calls but lets those under way finish, so that their grants are known.
-	for range min(parallelAcquires, len(keys)) {
-		workers.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(keys)) && failure.Load() == nil; i = next.Add(1) - 1 {
-				var err error
-				if leases[i], err = s.acquireIfFree(ctx, keys[i], agentID, ttl); err != nil {
-					failure.CompareAndSwap(nil, &err)
-				}
-			}
-		})
-	}
-	workers.Wait()
-	leases = slices.DeleteFunc(leases, func(l PartitionLease) bool { return l.Topic == "" })
-	if err := failure.Load(); err != nil {
-		return leases, *err
-	}
-	return leases, nil
+	leases := make([]PartitionLease, len(keys))
+	err := parallel.Do(len(keys), parallelAcquires, func(i int) (err error) {
+		leases[i], err = s.acquireIfFree(ctx, keys[i], agentID, ttl)
+		return err
+	})
+	return slices.DeleteFunc(leases, func(l PartitionLease) bool { return l.Topic == "" }), err
 }
 
 // acquireIfFree returns the zero lease for a key that a batch leaves out.

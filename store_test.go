@@ -166,3 +166,10 @@ func TestValidateNamesTheField(t *testing.T) {
 	}
 	assert.NoError(t, metastore.Validate(metastore.LeaseKey{Topic: "t"}))
 }
+
+func TestAPanicInABatchOfSingleCallsReachesTheCaller(t *testing.T) {
+	store := metastore.New(&stub{acquire: func(metastore.LeaseKey) error { panic("the clock broke") }})
+	assert.PanicsWithValue(t, "the clock broke", func() {
+		_, _ = store.AcquirePartitionLeases(t.Context(), testenv.Keys("t", "g", 40), "a", time.Hour)
+	})
+}
