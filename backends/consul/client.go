@@ -66,7 +66,8 @@ func newAgentClient(config api.Config, headers func() http.Header, borrow bool) 
 	opts := httpconn.Options{
 		Template:  cmp.Or(plain, config.Transport, new(http.Transport)),
 		DataLimit: dataLimit, CoordinationLimit: coordinationLimit,
-		Server: "consul " + config.Address, PingPath: config.PathPrefix + "/v1/status/leader",
+		DataIdleTimeout: 2 * time.Second, // idle connections count against the agent's limit
+		Server:          "consul " + config.Address, PingPath: config.PathPrefix + "/v1/status/leader",
 	}
 	if borrow {
 		opts.Borrowed = given

@@ -5,6 +5,7 @@ package httpconn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -18,8 +19,6 @@ import (
 )
 
 const (
-	// Idle data connections are closed soon, because they count against a server's limit.
-	dataIdleTimeout = 2 * time.Second
 	// Coordination keeps a few connections, so that it works on a server that accepts no more.
 	coordinationIdleTimeout = 90 * time.Second
 	coordinationIdleLimit   = 8
@@ -43,6 +42,8 @@ type Options struct {
 	Borrowed http.RoundTripper
 	// DataLimit and CoordinationLimit are how many requests of each kind may be under way.
 	DataLimit, CoordinationLimit int
+	// DataIdleTimeout is how long a data connection is kept unused. 0 means as for coordination.
+	DataIdleTimeout time.Duration
 	// Server, if set, makes the limits those of all the process's Transports that name it.
 	Server string
 	// PingPath is a path that the server answers cheaply to a GET without credentials. Any status will do.
@@ -76,7 +77,7 @@ type request struct {
 func New(opts Options) *Transport {
 	t := &Transport{opts: opts, requests: map[*request]struct{}{}}
 	t.life, t.end = context.WithCancel(context.Background())
-	t.data.pool = t.newPool(opts.DataLimit, dataIdleTimeout)
+	t.data.pool = t.newPool(opts.DataLimit, cmp.Or(opts.DataIdleTimeout, coordinationIdleTimeout))
 	t.coordination.pool = t.newPool(coordinationIdleLimit, coordinationIdleTimeout)
 	t.witness.pool = t.newPool(1, 0)
 	t.data.next, t.coordination.next = t.data.pool.transport, t.coordination.pool.transport
