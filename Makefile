@@ -8,6 +8,8 @@ ROUNDS ?= 10
 COUNT ?= 1
 
 MATRIX := go run ./internal/testing/matrix
+# The modules beside the root one.
+MODULES := $(dir $(wildcard examples/*/go.mod)) internal/testing/released/apicheck
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
@@ -36,7 +38,9 @@ lint: $(LINT)
 	go build ./...
 	go mod tidy -diff
 	$(LINT) run ./...
-	cd examples/kafka && go build -o /dev/null . && go mod tidy -diff && $(CURDIR)/$(LINT) run ./...
+	for module in $(MODULES); do \
+		(cd $$module && go build -o /dev/null ./... && go mod tidy -diff && $(CURDIR)/$(LINT) run ./...) || exit 1; \
+	done
 
 $(LINT):
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION) \
