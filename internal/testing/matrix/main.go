@@ -2,7 +2,8 @@
 // with its own arguments, stops the servers, and says which backends ran.
 //
 // BACKENDS chooses backends, by default all. METASTORE_TEST_<BACKEND> names a server to use instead
-// of starting one. A server that cannot be had is a warning, or with CI=true a failure.
+// of starting one, or for etcd its program. A server that cannot be had is a warning, or with
+// CI=true a failure.
 package main
 
 import (
@@ -55,6 +56,11 @@ func run(ctx context.Context, args []string) error {
 		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, args)...)))
 	}
 	stopServers()
+	for _, r := range rows {
+		if r.install != nil {
+			err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/" + r.folder, "-json"}, args)...)))
+		}
+	}
 	return errors.Join(err, results.summarise(rows), missing)
 }
 

@@ -22,6 +22,9 @@ type row struct {
 	start         func(context.Context) (*servers.Server, error)
 	behind        *row     // for the pooler, in place of start: the row whose server it stands in front of
 	env           []string // what else tests need for a server that was started
+	// install is for an example, a module of its own whose tests start their servers. In place of
+	// start it returns the path of the server's program, which they get in place of a DSN.
+	install func(context.Context) (path, version string, err error)
 
 	started *servers.Server
 	server  string // what it ran on
@@ -39,10 +42,16 @@ func allRows() []*row {
 		{Backend: testenv.Cockroach, folder: "cockroach", suite: suite, start: servers.Cockroach},
 		{Backend: dynamodbenv.Backend, folder: "dynamodb", suite: suite, start: servers.DynamoDB, env: servers.AWSEnv},
 		{Backend: consulenv.Backend, folder: "consul", suite: suite, start: servers.Consul},
+		{Backend: testenv.Backend{Name: "etcd", NeedsServer: true}, folder: "etcd", suite: suite, install: servers.Etcd},
 	}
 }
 
-func (r *row) pkg() string { return module + "/backends/" + r.folder }
+func (r *row) pkg() string {
+	if r.install != nil {
+		return module + "/examples/" + r.folder
+	}
+	return module + "/backends/" + r.folder
+}
 
 func names(rows []*row) string {
 	var list []string
@@ -69,6 +78,10 @@ func (r *row) dsn(ctx context.Context) (dsn string, err error) {
 	if named := os.Getenv(r.Variable()); named != "" {
 		r.server = "from " + r.Variable()
 		return named, nil
+	}
+	if r.install != nil {
+		dsn, r.server, err = r.install(ctx)
+		return dsn, err
 	}
 	if r.started != nil {
 		return r.started.DSN, nil
@@ -110,6 +123,8 @@ func startServers(ctx context.Context, rows []*row) (env []string, stop func()) 
 			fmt.Fprintf(os.Stderr, "\n!!!!!!!! %s WILL NOT BE TESTED: %v\n!!!!!!!! Install it, or name a server in %s.\n\n", r.Name, err, r.Variable())
 		} else if r.started != nil {
 			ours, env = append(ours, r), append(append(env, r.env...), r.Variable()+"="+dsn)
+		} else if r.install != nil {
+			env = append(env, r.Variable()+"="+dsn)
 		}
 	}
 	env = append(env, testenv.SelectedVariable+"="+names(rows), testenv.SpawnVariable+"="+names(ours))
