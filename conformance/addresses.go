@@ -30,6 +30,7 @@ var (
 	parameterPattern = regexp.MustCompile(`[?&; :]([\w.-]+)=('[^']*'|[^&; #]*)`)
 	addressKey       = regexp.MustCompile(`(?i)(endpoint|addr|address|addresse|host|server|node|seed|peer|broker|member|contact.?point|url|uri)s?$`)
 	secretKey        = regexp.MustCompile(`(?i)pass|pwd|secret|token|credential|(api|access|account|private|auth).?key`)
+	wordPattern      = regexp.MustCompile(`^[A-Za-z][a-z]{0,13}$`)
 	// An address may have a scheme and a user before it, a path after it, and MySQL's tcp(…) around it.
 	addressPattern = regexp.MustCompile(`^((?:[\w+.-]+://)?(?:.*@)?(?:tcp[46]?\()?)((?:\[[\w:.%]+\]|[\w.-]+):(\d{1,5}))(\)?(?:/.*)?)$`)
 	// A password that was not escaped can hold what would otherwise end the authority.
@@ -163,10 +164,19 @@ func secretsOf(dsn string) (secrets []string) {
 	return where(secrets, func(s string) bool { return s != "" })
 }
 
-// redact hides a DSN's secrets in a text that a backend wrote.
+// redact hides a DSN's secrets in a text that a backend had a hand in. One that could be a word is
+// hidden only where it stands as it does in a DSN.
 func redact(text, dsn string) string {
 	for _, secret := range secretsOf(dsn) {
-		text = strings.ReplaceAll(text, secret, "[secret]")
+		if len(secret) >= 8 && strings.Count(dsn, secret) <= 1 && !wordPattern.MatchString(secret) {
+			text = strings.ReplaceAll(text, secret, "[secret]")
+		}
+		text = strings.ReplaceAll(text, ":"+secret+"@", ":[secret]@")
+		for _, p := range parametersOf(dsn, 0) {
+			if dsn[p.from:p.to] == secret && secretKey.MatchString(p.key) {
+				text = strings.ReplaceAll(text, p.key+"="+secret, p.key+"=[secret]")
+			}
+		}
 	}
 	return text
 }

@@ -13,7 +13,7 @@ import (
 // Outcome is how a case ended.
 type Outcome string
 
-// A case is skipped only for an optional interface that the backend lacks.
+// A skipped case could not check its rule. Its message starts "not checked: ", and says why.
 const (
 	Passed  Outcome = "passed"
 	Failed  Outcome = "failed"
@@ -34,19 +34,18 @@ type Result struct {
 // meanwhile. An error means that the check could not go on; the results so far come with it.
 func Check(ctx context.Context, dsn string, opts ...Option) (results []Result, err error) {
 	cfg := configure(opts)
-	store, err := metastore.Open(ctx, dsn)
+	cfg.storeExists = true
+	// Opening and emptying the store are no case, so a short limit on cases does not bind them.
+	dog := newWatchdog(timeLimits{max(cfg.limits.total, defaultLimits.total), max(min(cfg.limits.total, cfg.limits.idle), defaultLimits.idle), cfg.limits.grace})
+	store, err := watched(ctx, dog, func(ctx context.Context) (*metastore.Store, error) { return openEmpty(ctx, dsn, dog) })
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-	if held, err := describeHeld(ctx, store); err != nil {
-		return nil, err
-	} else if held != "" {
-		return nil, fmt.Errorf("%w: the store holds %s, and the check would delete them; name an empty one", metastore.ErrInvalid, held)
+	// afterwards runs a step even if ctx has ended.
+	afterwards := func(step func(context.Context) error) error {
+		return errOf(watched(context.WithoutCancel(ctx), dog, func(ctx context.Context) (struct{}, error) { return struct{}{}, step(ctx) }))
 	}
-	if err := checkShared(ctx, store, dsn); err != nil {
-		return nil, err
-	}
+	defer func() { err = errors.Join(err, afterwards(func(context.Context) error { return store.Close() })) }()
 
 	total := 0
 	for _, s := range subjects {
@@ -59,12 +58,47 @@ func Check(ctx context.Context, dsn string, opts ...Option) (results []Result, e
 				results = append(results, result)
 				cfg.progress(result, len(results), total)
 			}
-			if err := cmp.Or(leaveEmpty(ctx, store, cfg.timeout), ctx.Err()); err != nil {
+			if err := cmp.Or(afterwards(func(ctx context.Context) error { return leaveEmpty(ctx, store) }), ctx.Err()); err != nil {
 				return results, err
+			}
+			if cfg.abandoned.Load() >= mostAbandoned {
+				return results, errGaveUp
 			}
 		}
 	}
 	return results, nil
+}
+
+// watched runs a step of Check's own, so that a backend cannot hang it.
+func watched[T any](ctx context.Context, dog *watchdog, step func(context.Context) (T, error)) (T, error) {
+	var result, none T
+	var err error
+	late := dog.run(ctx, func(ctx context.Context) { result, err = step(ctx) })
+	switch {
+	case errors.Is(late, errAbandoned): // the step may yet write its results
+		return none, errors.Join(late, ctx.Err())
+	case err != nil:
+		return none, errors.Join(late, err)
+	}
+	return result, nil
+}
+
+// openEmpty opens a store that Check may use.
+func openEmpty(ctx context.Context, dsn string, observer metastore.Observer) (*metastore.Store, error) {
+	store, err := metastore.Open(ctx, dsn, metastore.WithObserver(observer))
+	if err != nil {
+		return nil, err
+	}
+	held, err := describeHeld(ctx, store)
+	if held != "" {
+		err = fmt.Errorf("%w: the store holds %s, and the check would delete them; name an empty one", metastore.ErrInvalid, held)
+	} else if err == nil {
+		err = checkShared(ctx, store, dsn)
+	}
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return store, nil
 }
 
 // checkShared gives one clear error for a DSN on which most cases would fail obscurely.
@@ -79,7 +113,9 @@ func checkShared(ctx context.Context, store *metastore.Store, dsn string) error 
 	if errors.Is(err, metastore.ErrNotFound) {
 		err = fmt.Errorf("%w: two handles on this DSN do not see the same data, as with a private in-memory store", metastore.ErrInvalid)
 	}
-	return errors.Join(err, other.Close(), leaveEmpty(ctx, store, time.Minute))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	return errors.Join(err, other.Close(), leaveEmpty(ctx, store))
 }
 
 // describeHeld says what a store holds, or returns "" if it is empty.
@@ -95,23 +131,27 @@ func describeHeld(ctx context.Context, s *metastore.Store) (string, error) {
 	return fmt.Sprintf("%d topic(s) and %d agent(s)", len(topics), len(agents)), nil
 }
 
-// leaveEmpty wipes the store even after ctx has ended. It goes on until the store reads as empty,
-// so that a backend whose lists are cut short is still cleaned.
-func leaveEmpty(ctx context.Context, s *metastore.Store, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-	defer cancel()
-	held, err := describeHeld(ctx, s)
-	for round := 0; held != "" && err == nil; round++ {
-		if round == 100 {
+// leaveEmpty wipes the store until it reads as empty, so that a backend whose lists are cut short is
+// still cleaned. It tries again after ErrUnavailable, since a case may have restarted the server.
+func leaveEmpty(ctx context.Context, s *metastore.Store) error {
+	for round, outages := 0, 0; ; round++ {
+		held, err := describeHeld(ctx, s)
+		switch {
+		case err != nil:
+		case held == "":
+			return nil
+		case round >= 100:
 			err = fmt.Errorf("deleting them leaves %s", held)
-		} else if err = wipe(ctx, s); err == nil {
-			held, err = describeHeld(ctx, s)
+		default:
+			err = wipe(ctx, s)
+		}
+		if errors.Is(err, metastore.ErrUnavailable) && ctx.Err() == nil && outages < mostWorkers {
+			outages++ // each of a pool's connections may fail once
+			time.Sleep(pollInterval)
+		} else if err != nil {
+			return fmt.Errorf("the store could not be emptied: %w", err)
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("the store could not be emptied: %w", err)
-	}
-	return nil
 }
 
 // wipe deletes every topic and agent.
@@ -120,16 +160,17 @@ func wipe(ctx context.Context, s *metastore.Store) error {
 	if err != nil {
 		return err
 	}
-	for _, topic := range topics {
-		if err := s.DeleteTopic(ctx, topic.Name); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if err := inBulk(len(topics), func(i int) error {
+		if err := s.DeleteTopic(ctx, topics[i].Name); !errors.Is(err, metastore.ErrNotFound) {
 			return err
 		}
+		return nil
+	}); err != nil {
+		return err
 	}
 	agents, err := s.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
-	for _, agent := range agents {
-		if err := s.DeregisterAgent(ctx, agent.ID); err != nil {
-			return err
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return inBulk(len(agents), func(i int) error { return s.DeregisterAgent(ctx, agents[i].ID) })
 }

@@ -9,15 +9,22 @@
 //
 // Each case is a subtest named Subject/Rule, so -run TestConformance/Fencing selects a subject.
 // Cases write through one handle and read through another, and most move an injected clock, which
-// the backend must honour (see [metastore.Options]). No case is optional, except that those of
-// UpdateTopic skip on a backend that is no [metastore.TopicUpdater].
+// the backend must honour (see [metastore.Options]).
 //
 // Beside the named rules, the subject Model compares random sequences of calls with the memory
-// backend, and Linearizability checks a history of racing calls. [Check] runs it all without go test.
+// backend, and Linearizability checks a history of racing calls. Where the DSN names a host and a
+// port, the suite puts a proxy in front of the server, to order races and to break the network.
+//
+// No case is optional. One that cannot check its rule, for want of a proxy, an [Option] or
+// [metastore.TopicUpdater], is skipped with a message that starts "not checked: " and says why.
+// [Check] runs it all without go test.
 package conformance
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/metastore/metastore"
@@ -26,15 +33,29 @@ import (
 // Run checks a backend, one case after another. newDSN names a new, empty store at each call, and
 // is called once per case. The suite opens that store several times, with and without
 // [metastore.WithClock], and every handle must see the same data.
+//
+// A case that cannot check its rule is skipped, and Run ends by printing those with their reasons.
 func Run(t *testing.T, newDSN func(t *testing.T) string, opts ...Option) {
 	t.Helper()
 	cfg := configure(opts)
+	var results []Result
 	for _, s := range subjects {
 		t.Run(s.name, func(t *testing.T) {
 			for _, c := range s.cases {
-				t.Run(c.name, func(t *testing.T) { s.run(t.Context(), t, cfg, newDSN(t), c) })
+				t.Run(c.name, func(t *testing.T) {
+					outcome, message := s.verdictOn(t.Context(), cfg, newDSN(t), c)
+					results = append(results, Result{Subject: s.name, Case: c.name, Outcome: outcome, Message: message})
+					deliver(t, outcome, message)
+				})
 			}
 		})
+	}
+	switch summary := notCheckedSummary(results); {
+	case summary == "":
+	case testing.Verbose():
+		t.Log("\n" + summary)
+	default: // go test would show neither a skip nor a log
+		fmt.Printf("%s:\n%s", t.Name(), summary)
 	}
 }
 
@@ -70,14 +91,49 @@ var subjects = []subject{
 	{name: "Linearizability", cases: linearizabilityCases},
 }
 
-// run checks one case against the empty store that dsn names, and closes every handle it opened.
+// mostAbandoned is how many cases may hang before the suite gives up, since each costs its whole limit.
+const mostAbandoned = 3
+
+var errGaveUp = fmt.Errorf("the suite gave up, because %d cases did not end when their context did", mostAbandoned)
+
+// run is verdictOn for a reporter.
 func (s subject) run(ctx context.Context, r reporter, cfg config, dsn string, c testCase) {
-	ctx, cancel := context.WithTimeout(ctx, cfg.timeout)
-	defer cancel()
-	h := &harness{reporter: r, cfg: cfg, ctx: ctx, dsn: dsn}
-	defer h.cleanUp()
-	if !s.unopened {
-		h.connect(metastore.WithClock(h.now))
+	outcome, message := s.verdictOn(ctx, cfg, dsn, c)
+	deliver(r, outcome, message)
+}
+
+// verdictOn checks one case against the empty store that dsn names, and closes every handle it opened.
+func (s subject) verdictOn(ctx context.Context, cfg config, dsn string, c testCase) (Outcome, string) {
+	if cfg.abandoned.Load() >= mostAbandoned {
+		return Failed, errGaveUp.Error()
 	}
-	c.check(h)
+	w := &resultWriter{result: Result{Outcome: Passed}}
+	h := &harness{reporter: w, cfg: cfg, watchdog: newWatchdog(cfg.limits), dsn: dsn}
+	err := h.watchdog.run(ctx, func(ctx context.Context) {
+		defer w.notePanic()
+		defer h.cleanUp()
+		if h.ctx = ctx; !s.unopened {
+			h.connect(metastore.WithClock(h.now))
+		}
+		c.check(h)
+	})
+	outcome, message := w.verdict()
+	if errors.Is(err, errAbandoned) {
+		cfg.abandoned.Add(1)
+	}
+	if err != nil {
+		outcome, message = Failed, strings.TrimSpace(err.Error()+"\n"+message)
+	}
+	return outcome, redact(message, dsn)
+}
+
+func deliver(r reporter, outcome Outcome, message string) {
+	switch outcome {
+	case Failed:
+		r.Errorf("%s", message)
+		r.FailNow()
+	case Skipped:
+		r.Skip(message)
+	case Passed:
+	}
 }

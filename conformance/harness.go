@@ -31,9 +31,10 @@ var start = time.Date(2041, time.March, 4, 5, 6, 7, 89e6, time.UTC)
 // harness is one case's store, clock and verdict.
 type harness struct {
 	reporter
-	cfg config
-	ctx context.Context
-	dsn string
+	cfg      config
+	watchdog *watchdog
+	ctx      context.Context
+	dsn      string
 	// a and b are two handles on the store. The fixtures write through a and read through b.
 	a, b    *metastore.Store
 	elapsed atomic.Int64
@@ -45,6 +46,9 @@ type harness struct {
 	staller  *metastore.Store
 	stalling *atomic.Bool
 }
+
+// Helper is called by every assertion, so it also tells the watchdog that the case is moving.
+func (h *harness) Helper() { h.watchdog.progress() }
 
 // now is the injected clock. It yields because backends tend to read the clock between a check and
 // its write, which is where a race hides.
@@ -63,7 +67,7 @@ func (h *harness) open(opts ...metastore.Option) *metastore.Store {
 // openAt opens a handle on another DSN of the store, such as that of a proxy.
 func (h *harness) openAt(dsn string, opts ...metastore.Option) *metastore.Store {
 	h.Helper()
-	s, err := metastore.Open(h.ctx, dsn, opts...)
+	s, err := metastore.Open(h.ctx, dsn, append(list(metastore.WithObserver(h.watchdog)), opts...)...)
 	h.ok(err, "the store opens, however many handles it has")
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -138,6 +142,11 @@ func race(n int, call func(i int) error) []error {
 	ready.Add(n)
 	for i := range n {
 		done.Go(func() {
+			defer func() {
+				if failure := recover(); failure != nil {
+					errs[i] = panicError(failure)
+				}
+			}()
 			ready.Done()
 			ready.Wait()
 			errs[i] = call(i)
@@ -145,20 +154,6 @@ func race(n int, call func(i int) error) []error {
 	}
 	done.Wait()
 	return errs
-}
-
-// bulk makes n calls, a few at a time, that must all succeed. The calls must not assert.
-func (h *harness) bulk(n int, rule string, call func(i int) error) {
-	h.Helper()
-	const workers = 4
-	h.ok(errors.Join(race(workers, func(worker int) error {
-		for i := worker; i < n; i += workers {
-			if err := call(i); err != nil {
-				return err
-			}
-		}
-		return nil
-	})...), rule)
 }
 
 func (h *harness) ok(err error, rule string) {

@@ -90,7 +90,7 @@ func (h *harness) refusal(rewrite rewriter, server string) string {
 	if !tried {
 		if err := h.probe(rewrite, server); err != nil {
 			h.ok(h.ctx.Err(), "the store answers through a proxy")
-			whyNot = redact(err.Error(), h.dsn)
+			whyNot = err.Error()
 		}
 		if n.refusals == nil {
 			n.refusals = map[string]string{}

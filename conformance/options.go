@@ -2,6 +2,8 @@ package conformance
 
 import (
 	"context"
+	"math"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,7 +12,7 @@ type Option func(*config)
 
 // config is one run's options, and what the run has found out about the backend.
 type config struct {
-	timeout     time.Duration
+	limits      timeLimits
 	progress    func(latest Result, done, total int)
 	proxyDSN    func(dsn string, via func(hostport string) string) string
 	longWait    bool
@@ -18,20 +20,25 @@ type config struct {
 	keyCount    func(ctx context.Context, dsn string) (int, error)
 	newerFormat func(ctx context.Context, dsn string) error
 
-	network *network
+	// storeExists says that the cases share one store, which is made before the first.
+	storeExists bool
+	network     *network
+	// abandoned counts the cases that did not end when their context did.
+	abandoned *atomic.Int32
 }
 
 func configure(opts []Option) config {
-	cfg := config{timeout: 3 * time.Minute, progress: func(Result, int, int) {}, network: new(network)}
+	cfg := config{limits: defaultLimits, progress: func(Result, int, int) {}, network: new(network), abandoned: new(atomic.Int32)}
 	for _, opt := range opts {
 		opt(&cfg)
 	}
 	return cfg
 }
 
-// WithTimeout sets how long one case may take before its context ends. The default is 3 minutes.
+// WithTimeout sets how long one case may take before its context ends, not counting the suite's own
+// waits. By default a case may take an hour, as long as a call returns every 3 minutes.
 func WithTimeout(d time.Duration) Option {
-	return func(c *config) { c.timeout = d }
+	return func(c *config) { c.limits.total, c.limits.idle = d, math.MaxInt64 }
 }
 
 // WithProgress has [Check] call report after each case, with how many are done and how many there are.

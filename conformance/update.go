@@ -25,7 +25,7 @@ func (h *harness) tryUpdate(update metastore.TopicUpdate) (metastore.Topic, erro
 	h.Helper()
 	topic, err := h.a.UpdateTopic(h.ctx, orders, update)
 	if errors.Is(err, errors.ErrUnsupported) {
-		h.Skip("the backend is no TopicUpdater")
+		h.notChecked("the backend is no TopicUpdater")
 	}
 	return topic, err
 }
