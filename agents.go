@@ -1,7 +1,10 @@
 package metastore
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/metastore/metastore/internal/lane"
@@ -31,6 +34,23 @@ func (s *Store) ListAgents(ctx context.Context, filter AgentFilter) ([]AgentInfo
 	c := call{op: "ListAgents", invalid: checkAgentFilter(filter)}
 	return query(ctx, s, c, func(ctx context.Context) ([]AgentInfo, error) {
 		agents, err := s.backend.ListAgents(ctx, filter)
+		return normalizeAll(agents, normalizeAgent), err
+	})
+}
+
+// FindAgents returns the agents, live or stale, whose Metadata has the key with the value, by ID. It
+// may miss one on which that key has changed since it registered.
+func (s *Store) FindAgents(ctx context.Context, key, value string) ([]AgentInfo, error) {
+	c := call{"FindAgents", named(key), cmp.Or(checkText("key", key, maxMapBytes), checkText("value", value, maxMapBytes))}
+	return query(ctx, s, c, func(ctx context.Context) ([]AgentInfo, error) {
+		agents, err := ask(s, "find agents", func(b AgentFinder) ([]AgentInfo, error) { return b.FindAgents(ctx, key, value) })
+		if errors.Is(err, errors.ErrUnsupported) {
+			agents, err = s.backend.ListAgents(ctx, AgentFilter{IncludeStale: true})
+			agents = slices.DeleteFunc(slices.Clone(agents), func(a AgentInfo) bool {
+				stored, ok := a.Metadata[key]
+				return !ok || stored != value
+			})
+		}
 		return normalizeAll(agents, normalizeAgent), err
 	})
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/metastore/metastore/internal/parallel"
 )
 
-// parallelAcquires bounds the single calls that stand in for a backend's LeaseBatcher.
-const parallelAcquires = 16
+// These bound the single calls that stand in for a backend's LeaseBatcher and LeaseReleaser.
+const parallelAcquires, parallelReleases = 16, 128
 
 // AcquirePartitionLease renews the caller's live lease on a key, or grants one that is not live
 // with the next epoch. Another agent's live lease is a [*LeaseHeldError]. The partition must exist
@@ -91,6 +91,31 @@ func (s *Store) ReleasePartitionLease(ctx context.Context, lease PartitionLease)
 	c := call{"ReleasePartitionLease", lease.describe, cmp.Or(checkKey(lease.LeaseKey), checkText("TopicID", lease.TopicID, maxName))}
 	return s.exec(lane.Coordination(ctx), c, func(ctx context.Context) error {
 		return s.backend.ReleasePartitionLease(ctx, lease)
+	})
+}
+
+// ReleasePartitionLeases ends many terms, each on a key of its own. It passes over those that are not
+// the newest or whose partition is gone, so success means that none of them is live. It is not atomic.
+func (s *Store) ReleasePartitionLeases(ctx context.Context, leases []PartitionLease) error {
+	c := call{"ReleasePartitionLeases", func() string { return fmt.Sprintf("of %d keys", len(leases)) }, checkTerms(leases)}
+	return s.exec(lane.Coordination(ctx), c, func(ctx context.Context) error {
+		if len(leases) == 0 {
+			return nil
+		}
+		err := tell(s, "release in bulk", func(b LeaseReleaser) error { return b.ReleasePartitionLeases(ctx, slices.Clone(leases)) })
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+		return parallel.Do(len(leases), parallelReleases, func(i int) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			err := s.backend.ReleasePartitionLease(ctx, leases[i])
+			if errors.Is(err, ErrFenced) || errors.Is(err, ErrNotFound) {
+				return nil
+			}
+			return err
+		})
 	})
 }
 

@@ -18,7 +18,8 @@ import (
 // granted on its key. Otherwise it is [ErrFenced], even if it would have changed nothing. A call
 // on a partition that does not exist is [ErrNotFound], whatever the fence.
 //
-// A backend may also implement [TopicUpdater], [LeaseBatcher] and [io.Closer].
+// A backend may also implement [TopicUpdater], [LeaseBatcher], [LeaseReleaser], [AgentFinder],
+// [SessionKeeper], [Notifier] and [io.Closer].
 type MetadataStore interface {
 	// CreateTopic makes a topic and its partitions, with watermark 0, and returns it as stored.
 	// A name that is taken is ErrAlreadyExists.
@@ -86,20 +87,4 @@ type MetadataStore interface {
 	ReleasePartitionLease(ctx context.Context, lease PartitionLease) error
 	// ListPartitionLeases returns the matching leases, by topic, group and partition.
 	ListPartitionLeases(ctx context.Context, filter LeaseFilter) ([]PartitionLease, error)
-}
-
-// TopicUpdater is a backend that can change a topic. Every built-in backend is one.
-type TopicUpdater interface {
-	// UpdateTopic applies an update atomically and returns the topic as stored. It may raise
-	// PartitionCount; lowering it is ErrInvalid.
-	UpdateTopic(ctx context.Context, name string, update TopicUpdate) (Topic, error)
-}
-
-// LeaseBatcher is a backend that acquires many leases more cheaply than one at a time.
-type LeaseBatcher interface {
-	// AcquirePartitionLeases makes AcquirePartitionLease's compare-and-swap for each key, and
-	// returns the leases granted or renewed, in the order asked. Keys held by others or without a
-	// partition are left out; an unregistered agent is ErrNotFound. It is not atomic, and with an
-	// error it still returns what it knows it got.
-	AcquirePartitionLeases(ctx context.Context, keys []LeaseKey, agentID string, ttl time.Duration) ([]PartitionLease, error)
 }

@@ -13,7 +13,7 @@ import (
 // Store is what a service holds. It wraps a backend and does, once for all of them, the input
 // checks, time rounding, error context and helpers. It is safe for concurrent use.
 //
-// Its methods keep the rules written on [MetadataStore], [TopicUpdater] and [LeaseBatcher].
+// Its methods keep the rules written on [MetadataStore] and the optional interfaces.
 type Store struct {
 	backend  MetadataStore
 	name     string
@@ -22,9 +22,14 @@ type Store struct {
 }
 
 var (
-	_ MetadataStore = (*Store)(nil)
-	_ TopicUpdater  = (*Store)(nil)
-	_ LeaseBatcher  = (*Store)(nil)
+	_ MetadataStore   = (*Store)(nil)
+	_ TopicUpdater    = (*Store)(nil)
+	_ LeaseBatcher    = (*Store)(nil)
+	_ LeaseReleaser   = (*Store)(nil)
+	_ AgentFinder     = (*Store)(nil)
+	_ SessionKeeper   = (*Store)(nil)
+	_ Notifier        = (*Store)(nil)
+	_ PlacementKeeper = (*Store)(nil)
 )
 
 // New wraps a backend that is already open, and so already has its clock: [WithClock] does not

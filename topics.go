@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"maps"
 )
 
@@ -43,12 +41,8 @@ func (s *Store) ListTopics(ctx context.Context) ([]Topic, error) {
 func (s *Store) UpdateTopic(ctx context.Context, name string, update TopicUpdate) (Topic, error) {
 	c := call{"UpdateTopic", named(name), cmp.Or(checkTopicName(name), checkTopicUpdate(update))}
 	return query(ctx, s, c, func(ctx context.Context) (Topic, error) {
-		updater, ok := s.backend.(TopicUpdater)
-		if !ok {
-			return Topic{}, fmt.Errorf("%w: this backend cannot update topics", errors.ErrUnsupported)
-		}
 		own := TopicUpdate{clone(update.PartitionCount), clone(update.Retention), maps.Clone(update.Config)} // nil stays apart from empty
-		topic, err := updater.UpdateTopic(ctx, name, own)
+		topic, err := ask(s, "update topics", func(b TopicUpdater) (Topic, error) { return b.UpdateTopic(ctx, name, own) })
 		return normalizeTopic(topic), err
 	})
 }

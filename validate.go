@@ -145,6 +145,17 @@ func checkKeys(keys []LeaseKey) error {
 	return nil
 }
 
+func checkTerms(leases []PartitionLease) error {
+	keys := make([]LeaseKey, len(leases))
+	for i, lease := range leases {
+		if err := checkText("TopicID", lease.TopicID, maxName); err != nil {
+			return fmt.Errorf("%w (at leases[%d])", err, i)
+		}
+		keys[i] = lease.LeaseKey
+	}
+	return checkKeys(keys)
+}
+
 func checkClaim(agentID string, ttl time.Duration) error {
 	return cmp.Or(checkName("agent ID", agentID), checkRange("lease TTL", ttl.Truncate(time.Millisecond), time.Millisecond, maxTTL))
 }

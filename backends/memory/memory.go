@@ -31,6 +31,10 @@ type data struct {
 	mu     sync.Mutex
 	topics map[string]*topic
 	agents map[string]agent
+	tokens map[string]string // by channel
+	// notified is closed and replaced at each notification.
+	notified chan struct{}
+	drains   map[string]bool
 }
 
 type topic struct {
@@ -39,6 +43,7 @@ type topic struct {
 	segments   map[int32][]metastore.SegmentInfo // ascending
 	offsets    map[metastore.LeaseKey]metastore.ConsumerOffset
 	terms      map[metastore.LeaseKey]driver.Term
+	pins       map[metastore.LeaseKey]string
 }
 
 type agent struct {
@@ -57,7 +62,10 @@ func New(opts ...metastore.Option) *metastore.Store {
 }
 
 func newData() *data {
-	return &data{topics: map[string]*topic{}, agents: map[string]agent{}}
+	return &data{
+		topics: map[string]*topic{}, agents: map[string]agent{},
+		tokens: map[string]string{}, notified: make(chan struct{}), drains: map[string]bool{},
+	}
 }
 
 func open(_ context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {

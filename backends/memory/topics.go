@@ -22,6 +22,7 @@ func (b *backend) CreateTopic(_ context.Context, t metastore.Topic) (metastore.T
 		segments:   map[int32][]metastore.SegmentInfo{},
 		offsets:    map[metastore.LeaseKey]metastore.ConsumerOffset{},
 		terms:      map[metastore.LeaseKey]driver.Term{},
+		pins:       map[metastore.LeaseKey]string{},
 	}
 	return t, nil
 }

@@ -1,0 +1,89 @@
+package metastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// This file has the abilities that a backend may add to MetadataStore. Every built-in backend has
+// them all. Where one is missing, or answers errors.ErrUnsupported, Store falls back if that is
+// still correct, and otherwise gives that error.
+
+// TopicUpdater is a backend that can change a topic.
+type TopicUpdater interface {
+	// UpdateTopic applies an update atomically and returns the topic as stored. It may raise
+	// PartitionCount; lowering it is ErrInvalid.
+	UpdateTopic(ctx context.Context, name string, update TopicUpdate) (Topic, error)
+}
+
+// LeaseBatcher is a backend that acquires many leases more cheaply than one at a time.
+type LeaseBatcher interface {
+	// AcquirePartitionLeases makes AcquirePartitionLease's compare-and-swap for each key, and
+	// returns the leases granted or renewed, in the order asked. Keys held by others or without a
+	// partition are left out; an unregistered agent is ErrNotFound. It is not atomic, and with an
+	// error it still returns what it knows it got.
+	AcquirePartitionLeases(ctx context.Context, keys []LeaseKey, agentID string, ttl time.Duration) ([]PartitionLease, error)
+}
+
+// LeaseReleaser is a backend that releases many leases more cheaply than one at a time.
+type LeaseReleaser interface {
+	// ReleasePartitionLeases ends each term, as ReleasePartitionLease does. It passes over a term
+	// that is not the newest or whose partition is gone, so success means that none of them is
+	// live. No key is there twice. It is not atomic.
+	ReleasePartitionLeases(ctx context.Context, leases []PartitionLease) error
+}
+
+// AgentFinder is a backend that lists some agents without sending the others.
+type AgentFinder interface {
+	// FindAgents returns the agents, live or stale, whose Metadata has the key with the value, by
+	// ID. It is meant for a value that stays the same: an agent may be missed if that key has
+	// changed since the first heartbeat of its registration.
+	FindAgents(ctx context.Context, key, value string) ([]AgentInfo, error)
+}
+
+// SessionKeeper is a backend on which one agent can safely deregister another that has stopped.
+type SessionKeeper interface {
+	// RenewSession is a heartbeat that never registers. It replaces the agent's Metadata, which
+	// holds a Session, and sets LastHeartbeat; the other fields stay. It applies only if the stored
+	// Metadata has the same Session.ID and a lower Sequence, checked atomically with the write.
+	// No such agent, or another session or none, is ErrNotFound. A higher stored Sequence is
+	// ErrConflict. An equal one is a repeat, which succeeds and changes nothing.
+	RenewSession(ctx context.Context, agentID string, metadata map[string]string) error
+	// ExpireAgent is DeregisterAgent on condition that the agent's LastHeartbeat and Metadata are
+	// still those in seen, checked atomically with the write. Otherwise it is ErrConflict. A
+	// missing agent succeeds.
+	ExpireAgent(ctx context.Context, seen AgentInfo) error
+	// ReadClock returns the store's clock, which sets LastHeartbeat.
+	ReadClock(ctx context.Context) (time.Time, error)
+}
+
+// Notifier is a backend on which processes can tell each other to read again. A channel holds the
+// token that was last sent on it, or "" if none was. Tokens are hints: one may replace another
+// before anybody has seen it, and a read may lag by a moment.
+type Notifier interface {
+	// Notify stores a channel's token, and wakes those who wait on it where the server can. The
+	// token "" removes the channel's record.
+	Notify(ctx context.Context, channel, token string) error
+	// AwaitNotification returns the channel's token at once if it is not last. Otherwise it waits
+	// until it learns of another, and returns that, or returns last once wait has passed. A backend
+	// whose server cannot wake it reads once and then sleeps.
+	AwaitNotification(ctx context.Context, channel, last string, wait time.Duration) (string, error)
+}
+
+// ask calls an optional ability of the backend, or gives errors.ErrUnsupported. lacks completes
+// the sentence "this backend cannot".
+func ask[Ability, T any](s *Store, lacks string, call func(Ability) (T, error)) (none T, _ error) {
+	backend, ok := s.backend.(Ability)
+	if !ok {
+		return none, fmt.Errorf("%w: this backend cannot %s", errors.ErrUnsupported, lacks)
+	}
+	return call(backend)
+}
+
+// tell is ask for a call without a result.
+func tell[Ability any](s *Store, lacks string, call func(Ability) error) error {
+	_, err := ask(s, lacks, func(backend Ability) (struct{}, error) { return struct{}{}, call(backend) })
+	return err
+}
