@@ -4,35 +4,51 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"runtime/debug"
-	"time"
+	"slices"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator/internal/core"
+	"github.com/metastore/metastore/coordinator/internal/ownership"
 )
 
 // Assignment is a member's ownership of one partition, for one term of its lease.
 type Assignment struct {
-	c     *Coordinator
+	run   *run
 	fence metastore.Fence
+}
+
+// run is what one handler works under. Its assignments are in order of topic.
+type run struct {
+	c           *Coordinator
+	id          ownership.RunID
+	assignments []*Assignment
 
 	ctx, held    context.Context // the handler's ends first, or with Held
 	stop, unhold context.CancelCauseFunc
-	returned     signal // raised once the handler has returned for good
-	expiry       *time.Timer
-	ended        func(cause error) // tells the observer
+	observers    []func(cause error)
+	// leases are as they were when the run finished. c.mu guards them.
+	leases []metastore.PartitionLease
+}
 
-	// Guarded by c.mu.
-	lease    metastore.PartitionLease
-	renewed  time.Time // when the last successful acquire was sent
-	renewing int       // calls under way
+func newRun(life context.Context, c *Coordinator, start ownership.Change) *run {
+	r := &run{c: c, id: start.Run}
+	r.held, r.unhold = context.WithCancelCause(life)
+	r.ctx, r.stop = context.WithCancelCause(r.held)
+	for _, lease := range start.Leases {
+		r.assignments = append(r.assignments, &Assignment{r, lease.Fence()})
+	}
+	return r
 }
 
 // Lease returns the lease as last renewed.
 func (a *Assignment) Lease() metastore.PartitionLease {
-	a.c.mu.Lock()
-	defer a.c.mu.Unlock()
-	return a.lease
+	r := a.run
+	r.c.mu.Lock()
+	defer r.c.mu.Unlock()
+	if lease, running := r.c.machine.Lease(r.id, a.fence.LeaseKey); running {
+		return lease
+	}
+	return r.leases[slices.Index(r.assignments, a)]
 }
 
 // Fence returns the token for writes under this assignment.
@@ -40,23 +56,37 @@ func (a *Assignment) Fence() metastore.Fence { return a.fence }
 
 // Held returns a context that outlives the handler's: it ends when the lease is lost or given up.
 // Use it for last writes after the handler's context has ended.
-func (a *Assignment) Held() context.Context { return a.held }
+func (a *Assignment) Held() context.Context { return a.run.held }
+
+// Sibling returns the assignment on the same partition number of a topic: this one for its own topic,
+// and with [Config.CoPartitioned] one for each other topic that has that number. Siblings share their
+// contexts, and each has its own lease, fence and committed offset.
+func (a *Assignment) Sibling(topic string) (*Assignment, bool) {
+	for _, sibling := range a.run.assignments {
+		if sibling.fence.Topic == topic {
+			return sibling, true
+		}
+	}
+	return nil, false
+}
 
 // Commit stores the group's offset on the partition, under the fence and under Held. It needs a
 // ConsumerGroup.
 func (a *Assignment) Commit(offset int64, metadata string) error {
-	err := a.c.store.CommitOffset(a.held, metastore.ConsumerOffset{
+	r := a.run
+	err := r.c.store.CommitOffset(r.held, metastore.ConsumerOffset{
 		ConsumerGroup: a.fence.ConsumerGroup, Topic: a.fence.Topic, Partition: a.fence.Partition, Offset: offset, Metadata: metadata,
 	}, a.fence)
 	if errors.Is(err, metastore.ErrFenced) {
-		a.unhold(ErrLeaseLost)
+		r.c.events.put(core.Fenced(r.id)) // before the handler can return
+		r.unhold(ErrLeaseLost)
 	}
 	return a.explain(err)
 }
 
 // Committed returns the group's offset on the partition, which is the next to read.
 func (a *Assignment) Committed() (offset int64, found bool, err error) {
-	committed, err := a.c.store.GetCommittedOffset(a.held, a.fence.ConsumerGroup, a.fence.Topic, a.fence.Partition)
+	committed, err := a.run.c.store.GetCommittedOffset(a.run.held, a.fence.ConsumerGroup, a.fence.Topic, a.fence.Partition)
 	if errors.Is(err, metastore.ErrNotFound) {
 		return 0, false, nil
 	}
@@ -64,85 +94,8 @@ func (a *Assignment) Committed() (offset int64, found bool, err error) {
 }
 
 func (a *Assignment) explain(err error) error {
-	if cause := context.Cause(a.held); err != nil && cause != nil {
+	if cause := context.Cause(a.run.held); err != nil && cause != nil {
 		return fmt.Errorf("%w: %w", cause, err)
 	}
 	return err
-}
-
-// start begins work on a lease whose acquire was sent at the given time. c.mu is held.
-func (c *Coordinator) start(lease metastore.PartitionLease, sent time.Time) {
-	a := &Assignment{c: c, fence: lease.Fence(), lease: lease, renewed: sent, returned: newSignal(), ended: func(error) {}}
-	if observer, ok := c.store.Observer().(Observer); ok {
-		a.ended = observer.Assigned(c.life, lease)
-	}
-	a.held, a.unhold = context.WithCancelCause(c.life)
-	a.ctx, a.stop = context.WithCancelCause(a.held)
-	a.expiry = time.AfterFunc(time.Until(sent.Add(c.cfg.safeFor())), func() { a.unhold(ErrLeaseLost) })
-	c.assigned[lease.LeaseKey] = a
-	c.working.Add(1)
-	context.AfterFunc(a.ctx, a.drain)
-	go a.work(0)
-}
-
-const firstRestart, slowestRestart = 100 * time.Millisecond, 30 * time.Second
-
-// work runs the handler after a pause, and arranges its next run. That is deferred because a
-// handler can also end by panic or runtime.Goexit.
-func (a *Assignment) work(pause time.Duration) {
-	if !sleep(a.ctx, pause, nil) {
-		a.returned.raise()
-		return
-	}
-	began := time.Now()
-	var err error
-	defer func() {
-		if failure := recover(); failure != nil {
-			err = fmt.Errorf("panic: %v\n%s", failure, debug.Stack())
-		}
-		if time.Since(began) > slowestRestart {
-			pause = 0
-		}
-		pause = min(max(2*pause, firstRestart), slowestRestart)
-		if a.ctx.Err() == nil {
-			a.log(slog.LevelError, "handler ended early", slog.Any("error", err), slog.Duration("restart_in", pause))
-		} else if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.Cause(a.ctx)) {
-			a.log(slog.LevelError, "handler failed while stopping", slog.Any("error", err))
-		}
-		go a.work(pause)
-	}()
-	err = a.c.handle(a.ctx, a)
-}
-
-// drain runs once the handler's context has ended. Renewals go on until Held ends too.
-func (a *Assignment) drain() {
-	c := a.c
-	defer c.working.Done()
-	select {
-	case <-a.returned:
-	case <-time.After(c.cfg.DrainTimeout):
-		a.log(slog.LevelError, "handler did not return within DrainTimeout; giving the partition up")
-	}
-	a.unhold(context.Cause(a.ctx))
-	a.ended(context.Cause(a.held))
-	if errors.Is(context.Cause(a.held), ErrLeaseLost) {
-		a.log(slog.LevelWarn, "lease lost")
-	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	a.expiry.Stop()
-	// A renewal that arrived after the release would be a new grant, so let one under way land.
-	for waited := time.Duration(0); a.renewing > 0 && waited < c.cfg.hedge(); waited += c.cfg.pause() / 8 {
-		c.mu.Unlock()
-		time.Sleep(c.cfg.pause() / 8)
-		c.mu.Lock()
-	}
-	delete(c.assigned, a.fence.LeaseKey)
-	c.retire(a.lease)
-}
-
-func (a *Assignment) log(level slog.Level, message string, attrs ...slog.Attr) {
-	a.c.log.LogAttrs(a.held, level, message, append(attrs,
-		slog.String("topic", a.fence.Topic), slog.Int("partition", int(a.fence.Partition)), slog.Int64("epoch", a.fence.Epoch))...)
 }

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"cmp"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -12,104 +13,128 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator/internal/core"
+	"github.com/metastore/metastore/coordinator/internal/schedule"
+	"github.com/metastore/metastore/internal/member"
 )
 
 // Config describes one member of a group.
 type Config struct {
-	// Agent is how the member registers. Its ID is a stable name, by default the host's. A
-	// non-empty Address lets a restart take over from its earlier run at once, so coordinators in
-	// one process need distinct or empty addresses. The store sets the times.
+	// Agent is how the member registers. Its ID is a stable name, by default the host's, and need not
+	// be unique. A non-empty Address lets a restart take over from its earlier run at once.
+	// Coordinators in one process may have the same Address if they do different work. The store sets
+	// the times.
 	Agent metastore.AgentInfo
 	// ConsumerGroup is the group whose partitions to share. "" competes for their leadership.
 	ConsumerGroup string
 	// Topics need not exist yet.
 	Topics []string
-	// LeaseTTL is how long a crashed member keeps its partitions. Leases are renewed at half of
-	// it. The default is 60 s.
+	// LeaseTTL is how long a crashed member keeps its partitions, unless it has a session. Leases are
+	// renewed at half of it. The default is 60 s.
 	LeaseTTL time.Duration
-	// PollInterval is how often members and topics are read. The default is 1 s.
+	// PollInterval is how soon a change is seen when no notification tells of it. The default is 1 s.
 	PollInterval time.Duration
 	// DrainTimeout is how long a handler may take to return. The default is 30 s.
 	DrainTimeout time.Duration
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
+
+	// SessionTimeout is how long a crashed member keeps its partitions, up to LeaseTTL. It is also
+	// about twice the longest outage of the store that is sure to end no handler. With it, LeaseTTL
+	// can be long and renewals rare. 0 means no session.
+	SessionTimeout time.Duration
+
+	// Weight is the member's share relative to the others', up to 1,000,000. 0 means 1.
+	Weight int
+	// MaxPartitions caps the member's share, unless it is 0.
+	MaxPartitions int
+	// Standby has the member take only what the others cannot.
+	Standby bool
+	// CoPartitioned sends partition n of every topic to one member, and one handler. See
+	// [Assignment.Sibling]. Weight and MaxPartitions then count partition numbers.
+	CoPartitioned bool
 }
 
 const minTTL, maxTTL = 10 * time.Millisecond, 24 * time.Hour
 
-// complete returns a copy with the defaults filled in, or says which field is bad.
-func (cfg Config) complete() (Config, error) {
-	cfg.LeaseTTL = cmp.Or(cfg.LeaseTTL, time.Minute).Truncate(time.Millisecond)
-	cfg.PollInterval = cmp.Or(cfg.PollInterval, time.Second)
-	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 30*time.Second)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	cfg.Topics = slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
-	cfg.Agent.Metadata, cfg.Agent.StartedAt = maps.Clone(cfg.Agent.Metadata), time.Time{}
-	switch {
-	case len(cfg.Topics) == 0:
-		return cfg, invalid("Topics", "must name at least one topic")
-	case cfg.LeaseTTL < minTTL || cfg.LeaseTTL > maxTTL:
-		return cfg, invalid("LeaseTTL", fmt.Sprintf("must be %v to %v", minTTL, maxTTL))
-	case cfg.PollInterval < 0:
-		return cfg, invalid("PollInterval", "must not be negative")
-	case cfg.DrainTimeout < 0:
-		return cfg, invalid("DrainTimeout", "must not be negative")
+// complete returns the settings with their defaults filled in, or says which field is bad.
+func (cfg Config) complete() (core.Config, error) {
+	c := core.Config{
+		Timings: schedule.Timings{
+			LeaseTTL: cmp.Or(cfg.LeaseTTL, time.Minute).Truncate(time.Millisecond), SessionTimeout: cfg.SessionTimeout.Truncate(time.Millisecond),
+			PollInterval: cmp.Or(cfg.PollInterval, time.Second), DrainTimeout: cmp.Or(cfg.DrainTimeout, 30*time.Second),
+		},
+		Agent: cfg.Agent, Nonce: strings.ToLower(rand.Text()[:10]), ConsumerGroup: cfg.ConsumerGroup,
+		Weight: cfg.Weight, Cap: cfg.MaxPartitions, Standby: cfg.Standby, CoPartitioned: cfg.CoPartitioned,
 	}
-	for key := range cfg.Agent.Metadata {
-		if strings.HasPrefix(key, keyPrefix) {
-			return cfg, invalid("Agent.Metadata", fmt.Sprintf("must not use the reserved key %q", key))
+	c.Agent.Metadata, c.Agent.StartedAt = maps.Clone(cfg.Agent.Metadata), time.Time{}
+	switch {
+	case c.LeaseTTL < minTTL || c.LeaseTTL > maxTTL:
+		return c, invalid("Config.LeaseTTL", fmt.Sprintf("must be %v to %v", minTTL, maxTTL))
+	case cfg.SessionTimeout != 0 && (c.SessionTimeout < minTTL || c.SessionTimeout > c.LeaseTTL):
+		return c, invalid("Config.SessionTimeout", fmt.Sprintf("must be 0, or %v to the LeaseTTL of %v", minTTL, c.LeaseTTL))
+	case c.PollInterval < 0:
+		return c, invalid("Config.PollInterval", "must not be negative")
+	case c.DrainTimeout < 0:
+		return c, invalid("Config.DrainTimeout", "must not be negative")
+	case c.Weight < 0 || c.Weight > member.MaxWeight:
+		return c, invalid("Config.Weight", fmt.Sprintf("must be 0 to %d", member.MaxWeight))
+	case c.Cap < 0:
+		return c, invalid("Config.MaxPartitions", "must not be negative")
+	}
+	c.Cap = min(c.Cap, math.MaxInt32)
+	for key := range c.Agent.Metadata {
+		if strings.HasPrefix(key, member.KeyPrefix) {
+			return c, invalid("Config.Agent.Metadata", fmt.Sprintf("must not use the reserved key %q", key))
 		}
 	}
-	if cfg.Agent.ID == "" {
+	if c.Agent.ID == "" {
 		host, err := os.Hostname()
 		if err != nil {
-			return cfg, invalid("Agent.ID", "must be set, since the host's name is unknown: "+err.Error())
+			return c, invalid("Config.Agent.ID", "must be set, since the host's name is unknown: "+err.Error())
 		}
-		cfg.Agent.ID = host
+		c.Agent.ID = host
 	}
-	return cfg, nil
+	err := cmp.Or(
+		inField("Config.ConsumerGroup", metastore.Validate(metastore.LeaseKey{Topic: "any", ConsumerGroup: c.ConsumerGroup})),
+		inField("Config.Agent.ID, with its suffix", metastore.Validate(metastore.AgentInfo{ID: c.AgentID()})),
+		inField("Config.Agent", metastore.Validate(c.Agent)),
+	)
+	if err == nil {
+		c.Topics, err = checkTopics(c, "Config.Topics", cfg.Topics)
+	}
+	return c, err
 }
 
-// checkLimits checks the names and sizes that the member will store.
-func (c *Coordinator) checkLimits() error {
-	field := func(name string, err error) error {
-		if err != nil {
-			return fmt.Errorf("coordinator: Config.%s: %w", name, err)
-		}
-		return nil
+// checkTopics returns a member's topics in order and without repeats, or says why it cannot have them.
+func checkTopics(c core.Config, field string, topics []string) ([]string, error) {
+	if len(topics) == 0 {
+		return nil, invalid(field, "must name at least one topic")
 	}
-	fullest := map[string]int{}
-	for _, topic := range c.cfg.Topics {
+	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
+	fullest := c.Member()
+	fullest.Beat, fullest.Run, fullest.Leaving, fullest.Stalled, fullest.Unheard = math.MaxInt64, math.MaxInt32, true, true, true
+	fullest.SharesAddress = fullest.Address != ""
+	for _, topic := range topics {
 		if err := metastore.Validate(metastore.LeaseKey{Topic: topic}); err != nil {
-			return field("Topics", err)
+			return nil, inField(field, err)
 		}
-		fullest[topic] = 999_999
+		fullest.Topics = append(fullest.Topics, member.Topic{Name: topic, Count: 100_000})
 	}
-	return cmp.Or(
-		field("ConsumerGroup", metastore.Validate(c.key(c.cfg.Topics[0], 0))),
-		field("Agent.ID, with its suffix", metastore.Validate(metastore.AgentInfo{ID: c.id})),
-		field("Agent", metastore.Validate(c.cfg.Agent)),
-		field("Topics, which travel in Agent.Metadata", metastore.Validate(c.announce(fullest, math.MaxInt64, true))),
-	)
+	var session metastore.Session
+	if c.SessionTimeout > 0 {
+		session.ID = c.Nonce + c.Nonce
+	}
+	return topics, inField(field+", which travel in Agent.Metadata", metastore.Validate(fullest.Record(c.Agent, session)))
 }
 
 func invalid(field, rule string) error {
-	return fmt.Errorf("coordinator: %w: Config.%s %s", metastore.ErrInvalid, field, rule)
+	return fmt.Errorf("coordinator: %w: %s %s", metastore.ErrInvalid, field, rule)
 }
 
-// safeFor is how long after a renewal was sent its handler may run. The store cuts its clock to the
-// millisecond, which can bring the expiry forward by one.
-func (cfg Config) safeFor() time.Duration { return cfg.LeaseTTL - cfg.LeaseTTL/8 - time.Millisecond }
-
-// silence is how long a member may go without a heartbeat and keep its share.
-func (cfg Config) silence() time.Duration { return min(cfg.LeaseTTL, metastore.HeartbeatTimeout) }
-
-// hedge is how long a renewal or heartbeat may go unanswered before another is sent beside it. An
-// outage of a quarter of the TTL, from the renewal at half, leaves an eighth: room for one more.
-func (cfg Config) hedge() time.Duration { return cfg.silence() / 12 }
-
-// glance is the time between a new member's looks at whether others are still arriving.
-func (cfg Config) glance() time.Duration { return min(cfg.PollInterval/8, 125*time.Millisecond) }
-
-// pause is the wait after a call has failed.
-func (cfg Config) pause() time.Duration { return min(cfg.silence()/32, time.Second) }
+func inField(field string, err error) error {
+	if err != nil {
+		return fmt.Errorf("coordinator: %s: %w", field, err)
+	}
+	return nil
+}

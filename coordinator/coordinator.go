@@ -1,17 +1,17 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator/internal/core"
+	"github.com/metastore/metastore/coordinator/internal/ownership"
 )
 
 // The causes with which a handler's context ends.
@@ -24,9 +24,14 @@ var (
 	ErrStopping = errors.New("coordinator: stopping")
 )
 
+// ErrYield, wrapped in a handler's error, asks for another member to have the partition. This member
+// then stays away from it for a time, which doubles with each yield. If nobody else will have it, the
+// handler is started again with backoff.
+var ErrYield = errors.New("coordinator: partition yielded")
+
 // Handler works on one partition until ctx ends, with ErrRebalanced, ErrLeaseLost or ErrStopping as
 // its context.Cause. If it returns before that, fails or panics, it is logged and started again
-// with backoff.
+// with backoff, unless its error is [ErrYield].
 type Handler func(ctx context.Context, a *Assignment) error
 
 // Observer is a [metastore.Observer] that also follows the coordinators on its store.
@@ -38,57 +43,46 @@ type Observer interface {
 
 // Coordinator is one member of a group. Its methods are safe for concurrent use.
 type Coordinator struct {
-	store *metastore.Store
-	cfg   Config
-	id    string
-	log   *slog.Logger
-	ran   atomic.Bool
+	store  *metastore.Store
+	cfg    core.Config
+	log    *slog.Logger
+	router *Router
+	ran    atomic.Bool
+	events inbox[core.Event]
 
-	// Set by Run. life carries the values of Run's context, and outlasts it by the drain.
-	handle Handler
-	life   context.Context
-	fail   context.CancelCauseFunc
-
-	wakeBeat, wakeRenew, wakePoll signal
-	releaseSlots                  chan struct{}
-	working                       sync.WaitGroup // assignments whose handlers have not been drained
-	owners                        ownerCache
-
-	mu       sync.Mutex
-	assigned map[metastore.LeaseKey]*Assignment       // until its lease is handed to release
-	retiring map[metastore.LeaseKey][]metastore.Fence // terms whose release is not yet confirmed
-	leaving  bool
-	joined   bool // a heartbeat has succeeded since the last deregistration
-	lastBeat beat
-	doubted  time.Time // when an acquire last had an unknown outcome
+	// mu guards what Run's loop changes and other goroutines read.
+	mu      sync.Mutex
+	machine *core.Machine
+	runs    map[ownership.RunID]*run
 }
 
 // New checks a Config and returns a member that has not yet joined. A bad field is
 // [metastore.ErrInvalid].
 func New(store *metastore.Store, cfg Config) (*Coordinator, error) {
 	if store == nil {
-		return nil, fmt.Errorf("coordinator: %w: store must not be nil", metastore.ErrInvalid)
+		return nil, invalid("store", "must not be nil")
 	}
-	cfg, err := cfg.complete()
+	complete, err := cfg.complete()
 	if err != nil {
 		return nil, err
 	}
-	c := &Coordinator{
-		store: store, cfg: cfg, id: cfg.Agent.ID + "-" + strings.ToLower(rand.Text()[:10]),
-		wakeBeat: newSignal(), wakeRenew: newSignal(), wakePoll: newSignal(),
-		releaseSlots: make(chan struct{}, parallelReleases),
-		assigned:     map[metastore.LeaseKey]*Assignment{}, retiring: map[metastore.LeaseKey][]metastore.Fence{},
-	}
-	c.log = cfg.Logger.With("agent", c.id, "consumer_group", cfg.ConsumerGroup)
-	if err := c.checkLimits(); err != nil {
+	// The key-value stores have no index of leases by agent.
+	complete.ListsByAgent = store.Backend() != "consul" && store.Backend() != "dynamodb"
+	router, err := NewRouter(store, RouterConfig{ConsumerGroup: cfg.ConsumerGroup, MaxAge: complete.PollInterval})
+	if err != nil {
 		return nil, err
 	}
-	return c, nil
+	return &Coordinator{
+		store: store, cfg: complete, router: router, events: inbox[core.Event]{ready: make(chan struct{}, 1)},
+		log:     cmp.Or(cfg.Logger, slog.Default()).With("agent", complete.AgentID(), "consumer_group", cfg.ConsumerGroup),
+		machine: core.New(complete), runs: map[ownership.RunID]*run{},
+	}, nil
 }
 
 // AgentID returns the ID that the member registers under: its name, and a suffix that is new for
-// each Coordinator.
-func (c *Coordinator) AgentID() string { return c.id }
+// each Coordinator. Acquire no lease under it: the member releases, with a warning in its log, any that
+// it finds in its name and is not working on.
+func (c *Coordinator) AgentID() string { return c.cfg.AgentID() }
 
 // Run joins the group and runs handle on each partition that the member comes to own. It may be
 // called once. When ctx ends it drains every handler, deregisters and returns nil, or an error if
@@ -98,49 +92,24 @@ func (c *Coordinator) AgentID() string { return c.id }
 // agent keeps for longer than [metastore.HeartbeatTimeout].
 func (c *Coordinator) Run(ctx context.Context, handle Handler) error {
 	if handle == nil {
-		return fmt.Errorf("coordinator: %w: handler must not be nil", metastore.ErrInvalid)
+		return invalid("handler", "must not be nil")
 	}
 	if c.ran.Swap(true) {
-		return fmt.Errorf("coordinator: %w: Run may be called only once", metastore.ErrInvalid)
+		return invalid("Run", "may be called only once")
 	}
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	defer end()
-	failed, fail := context.WithCancelCause(life)
-	defer fail(nil)
-	c.handle, c.life, c.fail = handle, life, fail
-
-	polling, stopPolling := context.WithCancel(life)
-	keeping, stopKeeping := context.WithCancel(life)
-	var loops sync.WaitGroup
-	loops.Go(func() { c.beatLoop(keeping) })
-	loops.Go(func() { c.renewLoop(keeping) })
-	loops.Go(func() { c.pollLoop(polling) })
-	select {
-	case <-ctx.Done():
-	case <-failed.Done():
-	}
-
-	stopPolling()
-	c.drainAll()
-	stopKeeping()
-	// A heartbeat that landed after the deregistration would bring the member back.
-	waitAtMost(&loops, min(c.cfg.silence()/4, 5*time.Second))
-	err := c.leave()
-	if cause := context.Cause(failed); cause != nil {
-		return fmt.Errorf("coordinator: %w", cause)
-	}
-	return err
+	return runShell(ctx, c, handle)
 }
 
-func (c *Coordinator) drainAll() {
-	c.mu.Lock()
-	c.leaving = true
-	for _, a := range c.assigned {
-		a.stop(ErrStopping)
+// SetTopics replaces the member's topics, before Run or during it, and returns without waiting.
+// Handlers on the topics that are left out end with [ErrRebalanced], and the others run on, unless
+// balance needs their partitions elsewhere. A co-partitioned handler starts again if its set of
+// topics changes. A bad list is [metastore.ErrInvalid], and changes nothing.
+func (c *Coordinator) SetTopics(topics []string) error {
+	topics, err := checkTopics(c.cfg, "topics", topics)
+	if err == nil {
+		c.events.put(core.SetTopics(topics))
 	}
-	c.mu.Unlock()
-	c.wakeBeat.raise()
-	c.working.Wait()
+	return err
 }
 
 // Owns returns the member's assignment on a partition for as long as its Held context lasts. It
@@ -148,24 +117,15 @@ func (c *Coordinator) drainAll() {
 func (c *Coordinator) Owns(topic string, partition int32) (*Assignment, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	a := c.assigned[c.key(topic, partition)]
-	// After a pause the timer that ends Held may not have fired yet.
-	if a == nil || a.held.Err() != nil || time.Since(a.renewed) >= c.cfg.safeFor() {
+	// The machine judges by the time, since after a pause Held may not have been ended yet.
+	r := c.runs[c.machine.Holder(time.Now(), metastore.LeaseKey{Topic: topic, Partition: partition, ConsumerGroup: c.cfg.ConsumerGroup})]
+	if r == nil || r.held.Err() != nil {
 		return nil, false
 	}
-	return a, true
+	return r.assignments[0].Sibling(topic)
 }
 
-func (c *Coordinator) key(topic string, partition int32) metastore.LeaseKey {
-	return metastore.LeaseKey{Topic: topic, Partition: partition, ConsumerGroup: c.cfg.ConsumerGroup}
-}
-
-// report deals with a failed store call: it ends Run if the store is closed, and otherwise logs.
-func (c *Coordinator) report(what string, err error) {
-	switch {
-	case errors.Is(err, metastore.ErrClosed):
-		c.fail(err)
-	case !errors.Is(err, context.Canceled):
-		c.log.Warn(what+" failed", "error", err)
-	}
+// Owner is [Router.Owner] for the member's consumer group. An owner is cached for PollInterval.
+func (c *Coordinator) Owner(ctx context.Context, topic string, partition int32) (metastore.AgentInfo, error) {
+	return c.router.Owner(ctx, topic, partition)
 }

@@ -1,0 +1,82 @@
+package core
+
+import (
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator/internal/schedule"
+)
+
+const (
+	longestStall = 10 * time.Minute
+	// A member that has yielded this many units and runs none is broken as a whole. Given others in
+	// exchange, it would interrupt every handler of the group in turn.
+	yieldsToStall = 16
+)
+
+// stall is how a member whose heartbeats succeed, but which cannot take its share, leaves it to the others.
+type stall struct {
+	announced bool
+	// blockedSince is when the first of an unbroken series of failed claims was sent, or zero.
+	blockedSince time.Time
+	// refused is set from then until a probe succeeds. The time to the first probe doubles for as long
+	// as probes succeed and claims do not, since each return moves partitions.
+	refused bool
+	lasts   time.Duration
+	probes  series
+}
+
+// noteClaim takes the outcome of a claim. A sound one has no error, and no grant that came too late.
+func (m *Machine) noteClaim(sent time.Time, kept int, sound bool) {
+	switch s := &m.stall; {
+	case kept > 0:
+		s.blockedSince, s.refused, s.lasts = time.Time{}, false, 0
+	case sound:
+		s.blockedSince = time.Time{}
+	case s.blockedSince.IsZero():
+		s.blockedSince = sent
+	}
+}
+
+// failsAlone reports whether something has been failing for a while in which heartbeats have not.
+func (m *Machine) failsAlone(since time.Time) bool {
+	if !since.IsZero() && !m.beats.Acked.Sent.After(since) {
+		m.beats.Change(false) // its reply tells this member's trouble from an outage
+	}
+	return !since.IsZero() && m.beats.Acked.Sent.After(since) && m.beats.Steady(m.now(), m.cfg.MemberTimeout()) &&
+		m.reached(schedule.Later(since, m.presence.steadySince).Add(persistentPolls*m.cfg.PollInterval))
+}
+
+func (m *Machine) advanceStall() {
+	s, pause := &m.stall, 2*persistentPolls*m.cfg.PollInterval
+	if m.leaving.begun {
+		return
+	}
+	if !m.owned.Lacking() {
+		s.blockedSince = time.Time{}
+	}
+	if !s.refused && m.failsAlone(s.blockedSince) {
+		s.refused, s.lasts = true, schedule.Doubled(s.lasts, pause, longestStall)
+		s.probes.at = m.now().Add(s.lasts)
+	}
+	if s.refused && m.inGroup(m.now()) && s.probes.begin(m) {
+		// No topic has this partition, so the probe can take nothing.
+		probe := metastore.LeaseKey{Topic: m.cfg.Topics[0], Partition: math.MaxInt32, ConsumerGroup: m.cfg.ConsumerGroup}
+		m.acquire([]metastore.LeaseKey{probe}, m.readTimeout(), func(_ []metastore.PartitionLease, err error) {
+			if s.probes.end(m.now().Add(pause)); err == nil {
+				s.refused, s.blockedSince = false, time.Time{}
+			}
+		})
+	}
+	stalled := s.refused || m.failsAlone(m.survey.failingSince) || len(m.owned.Yielded()) >= yieldsToStall && !m.owned.AnyHealthy()
+	if stalled == s.announced {
+		return
+	}
+	if s.announced = stalled; stalled {
+		m.log(slog.LevelWarn, "this member cannot take its share; leaving it to the others")
+	}
+	m.survey.requested = true
+	m.announce()
+}

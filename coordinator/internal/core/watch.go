@@ -1,0 +1,92 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator/internal/membership"
+	"github.com/metastore/metastore/coordinator/internal/schedule"
+)
+
+// A peer without a session is watched only in case somebody deregisters it, and so less often.
+const pollsPerWatchWithoutSession = 5
+
+// watch is what a resting member reads in place of the whole group.
+type watch struct {
+	successor, self series
+}
+
+func (m *Machine) advanceWatch() {
+	for _, peer := range m.peers.All {
+		if peer.DueToExpire(&m.tick, &m.beats) {
+			m.expire(peer)
+		}
+	}
+	if m.survey.busy || !m.resting() {
+		return
+	}
+	w, peer, acked := &m.watch, m.peers.Successor(m.cfg.AgentID()), m.beats.Acked
+	// A member with a session learns of its own deregistration from its next heartbeat, or sooner from
+	// the peer that watches it.
+	if m.cfg.SessionTimeout == 0 || peer == nil {
+		m.read(&w.self, m.cfg.AgentID(), 1, func(agent *metastore.AgentInfo, sent time.Time) { m.sawSelf(agent, sent, acked) })
+	}
+	if peer == nil {
+		return
+	}
+	polls := 1
+	if peer.SessionTimeout == 0 {
+		polls = pollsPerWatchWithoutSession
+	}
+	m.read(&w.successor, peer.ID, polls, func(agent *metastore.AgentInfo, sent time.Time) {
+		if agent == nil {
+			m.group.toSend, m.survey.requested = true, true
+			return
+		}
+		absent := peer.Absent
+		peer.Observe(*agent, m.reading(sent))
+		m.survey.requested = m.survey.requested || peer.Absent != absent
+	})
+}
+
+// read gets an agent, or nil if it is not registered, once in so many polls. A survey counts as a read.
+func (m *Machine) read(s *series, id string, polls int, take func(agent *metastore.AgentInfo, sent time.Time)) {
+	period, sent := time.Duration(polls)*m.cfg.PollInterval, m.now()
+	if s.at = schedule.Later(s.at, m.survey.began.Add(period)); !s.begin(m) {
+		return
+	}
+	query(m, "GetAgent", m.readTimeout(), func(ctx context.Context, store *metastore.Store) (metastore.AgentInfo, error) {
+		return store.GetAgent(ctx, id)
+	}, func(agent metastore.AgentInfo, err error) {
+		if s.end(sent.Add(period)); err == nil {
+			take(&agent, sent)
+		} else if errors.Is(err, metastore.ErrNotFound) {
+			take(nil, sent)
+		} else {
+			m.survey.requested = true
+		}
+	})
+}
+
+// expire deregisters a peer whose session has run out, unless it has sent a heartbeat after all.
+func (m *Machine) expire(peer *membership.Peer) {
+	seen, timeout := peer.Agent, m.readTimeout()
+	peer.ExpireAt = m.now().Add(timeout)
+	write(m, "ExpireAgent", timeout, func(ctx context.Context, store *metastore.Store) error {
+		return store.ExpireAgent(ctx, seen)
+	}, func(err error) {
+		peer.ExpireAt, m.survey.requested = m.now().Add(m.cfg.PollInterval), true
+		switch {
+		case err == nil:
+			m.log(slog.LevelWarn, "expired a member whose session had run out", slog.String("member", seen.ID))
+			m.group.toSend = true
+		case errors.Is(err, errors.ErrUnsupported):
+			peer.ExpireAt = m.now().Add(membership.ReapAfter)
+		case !errors.Is(err, metastore.ErrConflict):
+			m.warn("expiring a member", err)
+		}
+	})
+}

@@ -1,0 +1,118 @@
+package membership
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/metastore/metastore/coordinator/internal/plan"
+	"github.com/metastore/metastore/internal/member"
+)
+
+// sentences collects what is not being honoured, without repeats and within a bound.
+type sentences struct {
+	list []string
+	more int
+}
+
+const mostSentences = 20
+
+func (s *sentences) add(sentence string) {
+	switch {
+	case slices.Contains(s.list, sentence):
+	case len(s.list) == mostSentences:
+		s.more++
+	default:
+		s.list = append(s.list, sentence)
+	}
+}
+
+func (s *sentences) all() []string {
+	if s.more > 0 {
+		return append(s.list, fmt.Sprintf("and %d more", s.more))
+	}
+	return s.list
+}
+
+// Unhonoured says which of the group's settings and orders its plan does not follow. The view need
+// have no Self.
+func (v View) Unhonoured() []string {
+	if slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.FirstRelease }) {
+		return v.unhonouredAsReleased()
+	}
+	s := v.seat()
+	return v.unhonoured(s, plan.Assign(s.Group))
+}
+
+func (v View) unhonoured(s seating, owners plan.Owners) []string {
+	var found sentences
+	for _, pin := range v.Placement.Pins {
+		t, named := v.topicIndex(pin.Topic)
+		if named && int(pin.Partition) < len(owners[t]) {
+			if owner := owners[t][pin.Partition]; owner != plan.Nobody && s.Members[owner].Name == pin.Name {
+				continue
+			}
+		}
+		found.add(fmt.Sprintf("the pin of %s/%d to %q: %s", pin.Topic, pin.Partition, pin.Name, s.whyNot(pin.Name, pin.Topic)))
+	}
+	for i, m := range s.Members {
+		if !m.CoPartitioned || m.Drained {
+			continue
+		}
+		for j, other := range s.Members {
+			if _, shares := s.members[i].SharesTopicWith(s.members[j]); shares && !other.Drained && (!other.CoPartitioned || !slices.Equal(m.Topics, other.Topics)) {
+				found.add(fmt.Sprintf("even shares: %q is co-partitioned, and %q has other topics or is not", m.Name, other.Name))
+				break
+			}
+		}
+	}
+	for t, topic := range owners {
+		if !slices.ContainsFunc(s.members, func(m member.Member) bool { return m.Names(v.Topics[t].Name) }) {
+			continue
+		}
+		if left := len(topic) - len(slices.DeleteFunc(slices.Clone(topic), func(owner int32) bool { return owner == plan.Nobody })); left > 0 {
+			found.add(fmt.Sprintf("covering %s: no member may take %d of its %d partitions", v.Topics[t].Name, left, len(topic)))
+		}
+	}
+	return found.all()
+}
+
+// whyNot says why a member of a name does not get a partition that is pinned to it.
+func (s seating) whyNot(name, topic string) string {
+	reason := "no member of that name is active"
+	for i, m := range s.Members {
+		switch {
+		case m.Name != name:
+		case m.Drained:
+			return "that member is drained"
+		case !s.members[i].Names(topic):
+			reason = "that member does not name the topic"
+		case m.Stalled:
+			reason = "that member cannot take partitions at the moment"
+		case m.Cap > 0:
+			return "that member is at its cap, or an earlier pin has the partition's number"
+		default:
+			return "the partition goes with co-partitioned topics, which an earlier pin or another member has"
+		}
+	}
+	return reason
+}
+
+func (v View) unhonouredAsReleased() []string {
+	const because = "while a member of the first release is active"
+	var found sentences
+	for _, m := range v.Members {
+		switch {
+		case m.FirstRelease && v.drained(m):
+			found.add(fmt.Sprintf("the drain of %q: it is of the first release", m.Name))
+		case m.FirstRelease || v.drained(m):
+		case v.mustStandAside(m):
+			found.add(fmt.Sprintf("the share of %q: it stays out %s", m.Name, because))
+		case m.Weight > 1:
+			found.add(fmt.Sprintf("the weight of %q: shares are even %s", m.Name, because))
+		}
+	}
+	for _, pin := range v.Placement.Pins {
+		found.add(fmt.Sprintf("the pin of %s/%d to %q: no pin holds %s", pin.Topic, pin.Partition, pin.Name, because))
+	}
+	return found.all()
+}

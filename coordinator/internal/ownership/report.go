@@ -1,0 +1,87 @@
+package ownership
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/member"
+)
+
+// Topics returns what the member should announce of the topics that it names.
+func (s *Set) Topics(names []string) []member.Topic {
+	topics, byName := make([]member.Topic, len(names)), make(map[string]*member.Topic, len(names))
+	for i, name := range names {
+		topics[i].Name, byName[name] = name, &topics[i]
+	}
+	for _, h := range s.holdings {
+		for _, f := range h.unit {
+			if topic := byName[f.Topic]; topic != nil && h.run != 0 && !h.removed {
+				if topic.Count++; h.working() {
+					topic.Holds = append(topic.Holds, f.Partition)
+				}
+			}
+		}
+	}
+	for key := range s.resuming {
+		if topic := byName[key.Topic]; topic != nil {
+			topic.Holds = append(topic.Holds, key.Partition)
+		}
+	}
+	for _, key := range s.Yielded() {
+		if topic := byName[key.Topic]; topic != nil {
+			topic.Yields = append(topic.Yields, key.Partition)
+		}
+	}
+	for _, topic := range topics {
+		slices.Sort(topic.Holds)
+		slices.Sort(topic.Yields)
+	}
+	return topics
+}
+
+// Resuming returns the keys that the member has lost and means to take again.
+func (s *Set) Resuming() map[metastore.LeaseKey]bool { return maps.Clone(s.resuming) }
+
+// Runs counts the runs that have not finished.
+func (s *Set) Runs() int { return len(s.byRun) }
+
+// Holder returns the run that can rely on a key's lease at a time, or 0.
+func (s *Set) Holder(now time.Time, key metastore.LeaseKey) RunID {
+	h := s.byKey[key]
+	if h == nil || h.lost || slices.ContainsFunc(h.terms, func(t term) bool { return !now.Before(s.deadline(t)) }) {
+		return 0
+	}
+	return h.run
+}
+
+// Lease returns a run's lease on a key as last renewed, if the run has not finished.
+func (s *Set) Lease(run RunID, key metastore.LeaseKey) (metastore.PartitionLease, bool) {
+	if h := s.byRun[run]; h != nil {
+		t, _ := h.term(key)
+		return t.PartitionLease, true
+	}
+	return metastore.PartitionLease{}, false
+}
+
+// Work is the state of one run.
+type Work struct {
+	Leases   []metastore.PartitionLease
+	Draining bool
+	// Failing is set from when a handler ends early until it has run for as long as the longest delay
+	// before a restart. LastError is what it returned, which may be nil.
+	Failing   bool
+	LastError error
+}
+
+// Work returns the runs that have not finished.
+func (s *Set) Work(now time.Time) (work []Work) {
+	for _, h := range s.holdings {
+		if h.run != 0 && !h.removed {
+			failing := h.restartDelay > 0 && (!h.active || now.Sub(h.startedAt) <= slowestRestart)
+			work = append(work, Work{h.leases(), h.cause != 0, failing, h.lastError})
+		}
+	}
+	return work
+}

@@ -1,0 +1,132 @@
+package coordinator
+
+import (
+	"context"
+	"crypto/rand"
+	"maps"
+	"slices"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator/internal/membership"
+	"github.com/metastore/metastore/internal/member"
+)
+
+// Drain has every member of a name, in every group, hand its partitions over and take no more. The
+// name is the member's Config.Agent.ID, without the suffix. The order is stored, so it outlasts
+// restarts, and it may be given before the member starts. Drain returns without waiting.
+func Drain(ctx context.Context, store *metastore.Store, name string) error {
+	return setDrain(ctx, store, name, true)
+}
+
+// Undrain removes a [Drain], if there is one.
+func Undrain(ctx context.Context, store *metastore.Store, name string) error {
+	return setDrain(ctx, store, name, false)
+}
+
+func setDrain(ctx context.Context, store *metastore.Store, name string, drained bool) error {
+	if store == nil {
+		return invalid("store", "must not be nil")
+	}
+	if err := store.SetDrain(ctx, name, drained); err != nil {
+		return err
+	}
+	// A member that registers after this list reads the order as it joins.
+	agents, err := store.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
+	groups := map[string]bool{}
+	for _, agent := range agents {
+		if m, ok := member.Parse(agent); ok && m.Name == name {
+			groups[m.ConsumerGroup] = true
+		}
+	}
+	for group := range groups {
+		tell(ctx, store, group)
+	}
+	return err
+}
+
+// Pin keeps a partition with the member of a name for as long as that member is active, is not drained
+// and has room under its cap. Of several members of the name, the one with the lowest agent ID gets it.
+// The order is stored until [Unpin], or until the topic is deleted. Pin returns without waiting.
+func Pin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, name string) error {
+	if name == "" {
+		return invalid("name", "must not be empty")
+	}
+	return setPin(ctx, store, key, name)
+}
+
+// Unpin removes a [Pin], if there is one. The partition stays where it is unless balance needs it elsewhere.
+func Unpin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey) error {
+	return setPin(ctx, store, key, "")
+}
+
+func setPin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, name string) error {
+	if store == nil {
+		return invalid("store", "must not be nil")
+	}
+	err := store.SetPin(ctx, key, name)
+	if err == nil {
+		tell(ctx, store, key.ConsumerGroup)
+	}
+	return err
+}
+
+// tell has a group read its orders now. If that fails, it reads them within 30 s anyway.
+func tell(ctx context.Context, store *metastore.Store, consumerGroup string) {
+	_ = store.Notify(ctx, member.GroupChannel(consumerGroup), rand.Text())
+}
+
+// Orders are the stored drains and pins.
+type Orders struct {
+	metastore.Placement
+	// Unhonoured says, for each consumer group, which of its orders and of its members' settings are
+	// not being followed, and why. It leaves out the groups where all are.
+	Unhonoured map[string][]string
+}
+
+// ListOrders returns the drains and pins, and what the groups make of them. It judges who is active by
+// the store's clock.
+func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
+	if store == nil {
+		return Orders{}, invalid("store", "must not be nil")
+	}
+	placement, err := store.GetPlacement(ctx, nil)
+	if err != nil {
+		return Orders{}, err
+	}
+	now, err := store.ReadClock(ctx)
+	if err != nil {
+		return Orders{}, err
+	}
+	agents, err := store.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
+	if err != nil {
+		return Orders{}, err
+	}
+	topics, err := store.ListTopics(ctx)
+	if err != nil {
+		return Orders{}, err
+	}
+	views := map[string]*membership.View{}
+	view := func(group string) *membership.View {
+		if views[group] == nil {
+			views[group] = &membership.View{Placement: metastore.Placement{Drains: placement.Drains}}
+		}
+		return views[group]
+	}
+	for _, agent := range agents {
+		if m, ok := member.Parse(agent); ok && !m.Leaving && now.Sub(agent.LastHeartbeat) < max(m.Timeout, m.SessionTimeout) {
+			view(m.ConsumerGroup).Members = append(view(m.ConsumerGroup).Members, m)
+		}
+	}
+	for _, pin := range placement.Pins {
+		view(pin.ConsumerGroup).Placement.Pins = append(view(pin.ConsumerGroup).Placement.Pins, pin)
+	}
+	orders := Orders{Placement: placement, Unhonoured: map[string][]string{}}
+	for group, v := range views {
+		v.Topics = slices.DeleteFunc(slices.Clone(topics), func(t metastore.Topic) bool {
+			return !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(t.Name) })
+		})
+		orders.Unhonoured[group] = v.Unhonoured()
+	}
+	maps.DeleteFunc(orders.Unhonoured, func(_ string, sentences []string) bool { return len(sentences) == 0 })
+	return orders, nil
+}

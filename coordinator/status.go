@@ -1,0 +1,57 @@
+package coordinator
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+)
+
+// Status is what a member knows of itself, for health probes.
+type Status struct {
+	// Joined is true while the member is registered and its heartbeats are within its timeout.
+	Joined bool
+	// LastHeartbeat is when a heartbeat last succeeded, by this process's clock, or zero.
+	LastHeartbeat time.Time
+	// Each of the member's partitions is in one of these, in order of topic and number. Draining ones
+	// have been told to stop. Failing ones have a handler that ended early, and has not since run for 30 s.
+	Running, Draining, Failing []PartitionStatus
+	// Unhonoured says which of the group's settings, drains and pins are not being followed, and why.
+	Unhonoured []string
+}
+
+// PartitionStatus is a partition that a member has.
+type PartitionStatus struct {
+	Topic     string
+	Partition int32
+	Epoch     int64
+	// LastError is why its handler last ended early under this epoch, or nil.
+	LastError error
+}
+
+var errReturnedEarly = errors.New("the handler returned before its context ended")
+
+// Status reports on the member from memory. It asks no store.
+func (c *Coordinator) Status() Status {
+	c.mu.Lock()
+	known := c.machine.Status(time.Now())
+	c.mu.Unlock()
+	status := Status{Joined: known.Joined, LastHeartbeat: known.LastHeartbeat, Unhonoured: slices.Clone(known.Unhonoured)}
+	for _, work := range known.Work {
+		list := &status.Running
+		if work.Draining {
+			list = &status.Draining
+		} else if work.Failing {
+			list, work.LastError = &status.Failing, cmp.Or(work.LastError, errReturnedEarly)
+		}
+		for _, lease := range work.Leases {
+			*list = append(*list, PartitionStatus{lease.Topic, lease.Partition, lease.Epoch, work.LastError})
+		}
+	}
+	for _, list := range [][]PartitionStatus{status.Running, status.Draining, status.Failing} {
+		slices.SortFunc(list, func(a, b PartitionStatus) int {
+			return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+		})
+	}
+	return status
+}
