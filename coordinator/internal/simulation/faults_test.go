@@ -1,0 +1,359 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator/internal/core"
+	"github.com/metastore/metastore/coordinator/internal/ownership"
+)
+
+// These are stories with one fault each, at the default timings unless they say otherwise.
+
+const acquire = "AcquirePartitionLeases"
+
+// settled starts so many members on one topic, and lets them settle.
+func settled(t *testing.T, members, partitions int, adjust func(*core.Config)) *world {
+	w := newWorld(t, 1)
+	w.topic("t", partitions)
+	for range members {
+		w.join(adjust)
+	}
+	w.settle(3*poll, "from cold")
+	w.run(3 * poll)
+	return w
+}
+
+func (w *world) join(adjust func(*core.Config)) *node {
+	cfg := w.config("t")
+	if adjust != nil {
+		adjust(&cfg)
+	}
+	return w.start(cfg)
+}
+
+const sessionTimeout = 5 * time.Second
+
+func withSession(cfg *core.Config) { cfg.SessionTimeout, cfg.LeaseTTL = sessionTimeout, time.Hour }
+
+// eitherWay runs a test without sessions and with them.
+func eitherWay(t *testing.T, test func(t *testing.T, adjust func(*core.Config))) {
+	t.Run("leases", func(t *testing.T) { test(t, func(*core.Config) {}) })
+	t.Run("sessions", func(t *testing.T) { test(t, withSession) })
+}
+
+func (w *world) spoil(op string, f fate) {
+	w.fate = func(_ *node, other string) fate {
+		if op == "" || op == other {
+			return f
+		}
+		return fate{}
+	}
+}
+
+func TestAnOldRenewalAndANewClaimThatBringOneEpochStartNoHandlerOnIt(t *testing.T) {
+	w := settled(t, 1, 1, nil)
+	// The renewal arrives after the lease has been given up, and is a grant. A claim then renews that
+	// term. The renewal's reply is first, and the claim's comes after the term has been released.
+	began, calls := w.now, 0
+	w.fate = func(_ *node, op string) fate {
+		if op != acquire {
+			return fate{}
+		}
+		switch calls++; {
+		case calls == 1:
+			return fate{request: began + 55*time.Second - w.now, reply: 2 * time.Second, overdue: true}
+		case w.now < began+54*time.Second && len(w.nodes[0].runs) > 0:
+			return fate{refused: true}
+		case w.now < began+55*time.Second:
+			return fate{request: began + 56*time.Second - w.now, reply: 2 * time.Second, overdue: true}
+		}
+		return fate{}
+	}
+	w.run(70 * time.Second)
+	w.settle(time.Minute, "afterwards")
+	assert.EqualValues(t, 3, w.nodes[0].runs[0].fences[0].Epoch)
+}
+
+func TestARestartCostsAtMostItsOwnShare(t *testing.T) {
+	for name, address := range map[string]func(run int) string{
+		"no address": func(int) string { return "" }, "one address": func(int) string { return "host:1" }, "new addresses": func(run int) string { return fmt.Sprint("host:", run) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := settled(t, 9, 200, nil)
+			healthy := slices.Clone(w.nodes)
+			for run := range 30 {
+				n := w.join(func(cfg *core.Config) { cfg.Agent.ID, cfg.Agent.Address = "looping", address(run) })
+				w.run(2 * time.Second)
+				n.crash()
+				w.run(time.Second)
+				for _, n := range healthy {
+					require.Len(t, n.working(), 20, "after run %d", run)
+				}
+			}
+		})
+	}
+}
+
+func TestLiveNamesakesGetEqualShares(t *testing.T) {
+	eitherWay(t, func(t *testing.T, adjust func(*core.Config)) {
+		named := func(cfg *core.Config) { adjust(cfg); cfg.Agent.ID = "host" }
+		w := settled(t, 3, 12, named)
+		starts, _ := w.churn(func() {
+			w.join(named)
+			w.settle(poll, "after a join")
+		})
+		assert.Equal(t, 3, starts)
+	})
+}
+
+func TestTheOthersRunTheShareOfAMemberThatCannotTakeIt(t *testing.T) {
+	for _, op := range []string{acquire, "FindAgents"} {
+		w := settled(t, 1, 12, nil)
+		stuck := w.join(nil)
+		w.fate = func(n *node, other string) fate {
+			return fate{refused: n == stuck && op == other && n.machine.Status(n.clock()).Joined}
+		}
+		w.run(6 * poll)
+		require.Equal(t, []int{12, 0}, w.shares(), op)
+		w.requireUndisturbed("it still cannot", func() { w.run(3 * time.Minute) })
+		w.fate = nil
+		w.settle(10*poll, "after it recovered")
+	}
+}
+
+func TestNoWrongClockGetsTheLivingReaped(t *testing.T) {
+	eitherWay(t, func(t *testing.T, adjust func(*core.Config)) {
+		for _, skew := range []time.Duration{12 * time.Minute, -12 * time.Minute} {
+			w := settled(t, 3, 2, adjust) // one stands by, and so has no lease to protect it
+			wrong := w.join(func(cfg *core.Config) { adjust(cfg); cfg.Agent.ID = "first" })
+			wrong.skew = skew
+			w.requireUndisturbed("a clock is wrong", func() {
+				w.run(13 * time.Minute)
+				wrong.skew = -skew
+				w.run(13 * time.Minute)
+			})
+			for _, n := range w.nodes {
+				assert.NotContains(t, n.logs, "deregistered by someone else; joining again")
+			}
+		}
+	})
+}
+
+func TestNoWrongClockShieldsTheDead(t *testing.T) {
+	w := settled(t, 3, 6, withSession)
+	w.nodes[0].skew = 12 * time.Minute
+	w.run(sessionTimeout)
+	w.nodes[0].crash()
+	w.settle(sessionTimeout+2*poll, "after a crash")
+}
+
+func TestAfterAnOutageEachMemberResumesWhatItHad(t *testing.T) {
+	eitherWay(t, func(t *testing.T, adjust func(*core.Config)) {
+		for _, outage := range []fate{{refused: true}, {dropped: true}} {
+			w := settled(t, 20, 200, adjust)
+			had := map[*node][]metastore.Fence{}
+			for _, n := range w.nodes {
+				for _, r := range n.runs {
+					had[n] = append(had[n], r.fences[0])
+				}
+			}
+			starts, _ := w.churn(func() {
+				// The members get through again one after another, within three seconds.
+				back := w.now + 90*time.Second
+				w.fate = func(n *node, _ string) fate {
+					if w.now < back+time.Duration(slices.Index(w.nodes, n))*150*time.Millisecond {
+						return outage
+					}
+					return fate{}
+				}
+				w.run(90 * time.Second)
+				w.settle(time.Minute, "after an outage")
+			})
+			assert.Equal(t, 200, starts)
+			for _, n := range w.nodes {
+				for _, fence := range had[n] {
+					fence.Epoch++
+					assert.True(t, slices.ContainsFunc(n.runs, func(r *run) bool { return r.fences[0] == fence }), "%s resumes %d", n.id, fence.Partition)
+				}
+			}
+		}
+	})
+}
+
+func TestASlowStoreIsNotSentMoreWork(t *testing.T) {
+	for _, partitions := range []int{4000, 500} {
+		w := settled(t, 1, partitions, nil)
+		// The store takes its acquires in turn, and needs 15 s for a renewal of everything.
+		perCall, free := 15*time.Second/time.Duration((partitions+999)/1000), time.Duration(0)
+		w.fate = func(_ *node, op string) fate {
+			if op != acquire {
+				return fate{}
+			}
+			free = max(free, w.now) + perCall
+			return fate{request: free - w.now}
+		}
+		clear(w.calls)
+		w.requireUndisturbed("the store is slow", func() { w.run(140 * time.Second) })
+		assert.Equal(t, 4*((partitions+999)/1000), w.calls[acquire], "nothing is sent twice")
+	}
+}
+
+func TestManyPartitionsMoveInAFewRoundTrips(t *testing.T) {
+	const trip = 50 * time.Millisecond
+	w := settled(t, 1, 10_000, nil)
+	w.spoil("", fate{request: trip / 2, reply: trip / 2})
+	w.join(nil)
+	w.within(3*poll, "after a join", func() string {
+		if len(w.nodes[0].working()) > 5000 {
+			return "nothing has been handed over"
+		}
+		return ""
+	})
+	w.settle(15*trip, "after the handlers ended")
+}
+
+func TestReadsDoNotGrowWithStrangers(t *testing.T) {
+	recordsRead := func(strangers int) int {
+		w := settled(t, 3, 6, nil)
+		for i := range strangers {
+			stranger := metastore.AgentInfo{ID: fmt.Sprint("stranger", i), Metadata: map[string]string{"coordinator.group": fmt.Sprint("other", i)}}
+			require.NoError(t, w.store.RegisterAgent(ctx, stranger))
+		}
+		w.run(2 * time.Minute) // past the one list of everyone in eleven minutes
+		w.records = 0
+		w.run(8 * time.Minute)
+		return w.records
+	}
+	assert.Equal(t, recordsRead(0), recordsRead(600))
+}
+
+func TestTheDeadOfGroupsThatNoLongerRunAreReaped(t *testing.T) {
+	eitherWay(t, func(t *testing.T, adjust func(*core.Config)) {
+		w := settled(t, 2, 2, adjust)
+		for i := range 50 {
+			w.join(func(cfg *core.Config) { adjust(cfg); cfg.ConsumerGroup = fmt.Sprint("other", i%5) })
+		}
+		w.run(2 * poll)
+		for len(w.nodes) > 2 {
+			w.nodes[2].crash()
+		}
+		registered := func() int {
+			agents, err := w.store.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
+			require.NoError(t, err)
+			return len(agents)
+		}
+		w.run(10 * time.Minute)
+		assert.Equal(t, 52, registered())
+		w.run(3 * time.Minute)
+		assert.Equal(t, 2, registered())
+	})
+}
+
+func TestTwoCoordinatorsShareAnAddress(t *testing.T) {
+	w := newWorld(t, 1)
+	w.topic("t", 2)
+	for _, consumerGroup := range []string{"", group} {
+		w.join(func(cfg *core.Config) {
+			cfg.Agent.ID, cfg.Agent.Address, cfg.ConsumerGroup = "host", "host:1", consumerGroup
+		})
+	}
+	w.run(2 * time.Minute)
+	assert.Equal(t, []int{2, 2}, w.shares())
+}
+
+func TestALeaseThatAHandlerTookIsReleasedWithAWord(t *testing.T) {
+	w := settled(t, 1, 1, nil)
+	_, err := w.store.AcquirePartitionLease(ctx, metastore.LeaseKey{Topic: "t"}, w.nodes[0].id, time.Hour)
+	require.NoError(t, err)
+	w.requireUndisturbed("another lease was released", func() { w.run(time.Minute) })
+	assert.Len(t, w.leases(), 1)
+	assert.Contains(t, w.nodes[0].logs, "releasing a lease in this member's name that it is not working on")
+}
+
+func TestACrashCostsTheSessionTimeoutAndTwoPolls(t *testing.T) {
+	for _, able := range []abilities{pushes, polls, silent, bare} {
+		for _, crashes := range []int{1, 8} {
+			for seed := range uint64(4) {
+				w := newWorld(t, seed)
+				w.abilities = able
+				w.topic("t", 30)
+				for range 10 {
+					w.join(withSession)
+				}
+				w.settle(3*poll, "from cold")
+				w.run(2*sessionTimeout + w.upTo(sessionTimeout))
+				starts, ends := w.churn(func() {
+					for range crashes {
+						pick(w, w.nodes).crash()
+					}
+					w.settle(time.Duration(min(crashes, 2))*sessionTimeout+2*poll, fmt.Sprintf("after %d crashed, with abilities %d", crashes, able))
+				})
+				if crashes == 1 {
+					assert.Equal(t, 3, starts)
+					assert.Empty(t, ends)
+				}
+			}
+		}
+	}
+}
+
+func TestASettledGroupWithSessionsWritesOnlyHeartbeatsAndSeldomReadsItself(t *testing.T) {
+	w := settled(t, 10, 100, withSession)
+	clear(w.calls)
+	w.requireUndisturbed("the group is settled", func() { w.run(50 * time.Second) })
+	assert.InDelta(t, 10*10, w.calls["FindAgents"], 10, "each reads the group once in a timeout")
+	for _, read := range []string{"FindAgents", "GetPlacement", "GetAgent", "GetTopic", "AwaitNotification"} {
+		delete(w.calls, read)
+	}
+	assert.InDelta(t, 10*40, w.calls["RenewSession"], 10)
+	assert.Len(t, w.calls, 1)
+}
+
+func TestHandlersEndBeforeTheirMemberCanBeExpired(t *testing.T) {
+	w := settled(t, 2, 4, withSession)
+	cut := w.nodes[0]
+	w.fate = func(n *node, _ string) fate { return fate{dropped: n == cut} }
+	_, ends := w.churn(func() { w.run(sessionTimeout * 7 / 8 * 101 / 100) })
+	assert.Equal(t, 2, ends[ownership.LeaseLost])
+	w.run(3 * poll)
+	assert.Equal(t, []int{0, 4}, w.shares())
+	w.fate = nil
+	w.settle(4*poll, "after it came back")
+}
+
+func TestAnExpiryThatArrivesLateMatchesNothing(t *testing.T) {
+	w := settled(t, 2, 4, withSession)
+	w.spoil("ExpireAgent", fate{request: 20 * time.Second})
+	w.nodes[0].pause(8 * time.Second)
+	w.run(12 * time.Second)
+	require.Positive(t, w.calls["ExpireAgent"])
+	w.settle(5*poll, "after the pause")
+	w.requireUndisturbed("the member came back before the expiry arrived", func() { w.run(30 * time.Second) })
+}
+
+func TestAHandOverWaitsForNoPoll(t *testing.T) {
+	w := settled(t, 2, 6, nil)
+	w.join(nil)
+	w.settle(poll/10, "after a join")
+	w.nodes[0].stop()
+	w.settle(poll/10, "after a leave")
+}
+
+func TestAYieldingMemberStaysAwayForLongerEachTime(t *testing.T) {
+	w := settled(t, 2, 4, nil)
+	broken, yields := w.nodes[0], 0
+	broken.outcome = func(metastore.Fence) (bool, bool) { yields++; return true, true }
+	w.evict(broken) // so that its handlers start again
+	w.run(30 * time.Minute)
+	assert.Equal(t, []int{0, 4}, w.shares())
+	assert.Less(t, yields, 40)
+	broken.outcome = nil
+	w.settle(11*time.Minute, "after it recovered")
+}
