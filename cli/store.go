@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/setup"
 )
 
 const dsnVariable = "METASTORE_DSN"
@@ -105,7 +106,7 @@ func (a *app) migrate() *cobra.Command {
 		Use: "migrate", Short: "Create the store, or bring it up to this release's format", Args: cobra.NoArgs,
 		Example: "  metastore migrate --dsn postgres://admin@db/app",
 		RunE: a.action(func(ctx context.Context, _ []string) error {
-			return a.withStore(ctx, migrating, func(store *metastore.Store) error {
+			return a.withStore(setup.Complete(ctx), migrating, func(store *metastore.Store) error {
 				return done(a, map[string]string{"backend": store.Backend()}, "The "+store.Backend()+" store is up to date.")
 			})
 		}),

@@ -15,13 +15,13 @@ import (
 var schema = sqlstore.Schema{
 	Dialect:  "cockroach",
 	Stepwise: true,
+	Refused:  pgstore.Refused,
 	ListColumns: `
 SELECT table_name || '.' || column_name FROM information_schema.columns
 WHERE table_catalog = current_database() AND table_schema = 'public'`,
 }
 
-// migrate runs one statement at a time, since the server cannot make schema changes atomic. Each
-// may be repeated, so racing or interrupted processes need no lock.
+// migrate brings the database and the format up to date, and then applies the additions if it may.
 func migrate(ctx context.Context, b *pgstore.Backend, database string, allowed bool) error {
 	if database == "" {
 		return driver.InvalidDSN("names no database; end it with one, such as /metastore")
@@ -40,7 +40,16 @@ func migrate(ctx context.Context, b *pgstore.Backend, database string, allowed b
 	if err != nil {
 		return fmt.Errorf("database %q: %w", database, err)
 	}
-	for _, migration := range pending {
+	if err := apply(ctx, b, pending); err != nil || !allowed {
+		return err
+	}
+	return schema.Add(ctx, b.Query, func(missing []sqlstore.Migration) error { return apply(ctx, b, missing) })
+}
+
+// apply runs one statement at a time, since the server cannot make schema changes atomic. Each
+// may be repeated, so racing or interrupted processes need no lock.
+func apply(ctx context.Context, b *pgstore.Backend, files []sqlstore.Migration) error {
+	for _, migration := range files {
 		for statement := range strings.SplitSeq(strings.TrimSpace(migration.SQL), ";\n") {
 			if err := change(ctx, b, statement); err != nil {
 				return fmt.Errorf("migration %s: %w", migration.Name, err)

@@ -12,14 +12,22 @@ import (
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
-// migrate applies what is missing as one message, and so as one transaction that never waits for
-// the client. Of racing processes one succeeds, and the others find its tables and look again.
+// migrate brings the format up to date, and then applies the additions if it may.
 func migrate(ctx context.Context, b *pgstore.Backend, cfg Config) error {
-	schema := sqlstore.Schema{Dialect: "postgres", Args: []any{cfg.Schema}, ListColumns: `
+	schema := sqlstore.Schema{Dialect: "postgres", Refused: pgstore.Refused, Args: []any{cfg.Schema}, ListColumns: `
 SELECT c.relname || '.' || a.attname FROM pg_catalog.pg_class c
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
 WHERE n.nspname = $1 AND (a.attnum = 1 OR c.relname = 'metastore_migrations')`}
+	if err := migrateFormat(ctx, b, schema, cfg); err != nil || cfg.NoMigrate {
+		return err
+	}
+	return schema.Add(ctx, b.Query, func(missing []sqlstore.Migration) error { return apply(ctx, b, cfg.Schema, missing) })
+}
+
+// migrateFormat applies what the format lacks. Of racing processes one succeeds, and the others find
+// its tables and look again.
+func migrateFormat(ctx context.Context, b *pgstore.Backend, schema sqlstore.Schema, cfg Config) error {
 	var lastFailure error
 	// A loser learns of the winner's schema, then of its tables; a name still taken after that is foreign.
 	for range 4 {
@@ -39,6 +47,7 @@ WHERE n.nspname = $1 AND (a.attnum = 1 OR c.relname = 'metastore_migrations')`}
 	return fmt.Errorf("%w: schema %q: %w", metastore.ErrIncompatible, cfg.Schema, lastFailure)
 }
 
+// apply runs files as one message, and so as one transaction that never waits for the client.
 func apply(ctx context.Context, b *pgstore.Backend, schema string, pending []sqlstore.Migration) error {
 	exists, err := sqlstore.One(ctx, b.Query, sqlstore.Value[bool], nil, `SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1`, schema)
 	if err != nil {

@@ -4,11 +4,15 @@ import (
 	"context"
 	"fmt"
 
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
 var schema = sqlstore.Schema{
 	Dialect: "sqlite",
+	// No network lies between, so any error of SQLite's says that the file cannot be changed for now.
+	Refused: func(err error) bool { return resultCode(err) != sqlite3.SQLITE_OK },
 	// Only one table's columns matter, and asking for another's can fail, as for a broken view.
 	ListColumns: `
 SELECT lower(name) || '.' FROM sqlite_schema WHERE type IN ('table', 'view')
@@ -27,10 +31,15 @@ func (b *backend) migrate(ctx context.Context, allowed bool) error {
 			return err
 		}
 	}
-	if len(pending) == 0 {
-		return nil
+	if len(pending) > 0 {
+		err = b.busy.Do(ctx, func() error { return b.translate(b.applyMigrations(ctx)) })
 	}
-	return b.busy.Do(ctx, func() error { return b.translate(b.applyMigrations(ctx)) })
+	if err != nil || !allowed {
+		return err
+	}
+	return schema.Add(ctx, b.read, func(missing []sqlstore.Migration) error {
+		return b.write(ctx, func(tx *txn) error { return tx.runFiles(missing) })
+	})
 }
 
 // applyMigrations cannot use write, which locks through a table that may not exist yet.
@@ -45,10 +54,17 @@ func (b *backend) applyMigrations(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, migration := range pending {
+	if err := tx.runFiles(pending); err != nil {
+		return err
+	}
+	return tx.sql.Commit()
+}
+
+func (tx *txn) runFiles(files []sqlstore.Migration) error {
+	for _, migration := range files {
 		if _, err := tx.sql.Exec(migration.SQL); err != nil {
 			return fmt.Errorf("migration %s: %w", migration.Name, err)
 		}
 	}
-	return tx.sql.Commit()
+	return nil
 }

@@ -24,15 +24,15 @@ type Migration struct {
 
 var creation = regexp.MustCompile(`(?m)^CREATE (?:TABLE|VIEW) (?:IF NOT EXISTS )?(\w+)`)
 
-// Migrations returns a dialect's files in order; the first is version 1.
-func Migrations(dialect string) ([]Migration, error) {
-	files, err := fs.ReadDir(migrations.FS, dialect)
+// readMigrations returns a folder's files in order; the first is number 1.
+func readMigrations(from fs.FS, folder string) ([]Migration, error) {
+	files, err := fs.ReadDir(from, folder)
 	if err != nil {
 		return nil, err
 	}
 	all := make([]Migration, len(files))
 	for i, file := range files {
-		text, err := fs.ReadFile(migrations.FS, dialect+"/"+file.Name())
+		text, err := fs.ReadFile(from, folder+"/"+file.Name())
 		if err != nil {
 			return nil, err
 		}
@@ -52,12 +52,19 @@ type Schema struct {
 	Args        []any
 	// Stepwise means that a migration is not atomic, so an unfinished one leaves tables behind.
 	Stepwise bool
+	// Refused reports whether an error is the database's refusal to be changed, and not an outage.
+	Refused func(error) bool
+}
+
+// hasTable looks for a table in the result of Schema.ListColumns.
+func hasTable(columns []string, table string) bool {
+	return slices.ContainsFunc(columns, func(c string) bool { return strings.HasPrefix(c, table+".") })
 }
 
 // Pending returns the migrations that a database lacks, changing nothing. A newer format, someone
 // else's tables, or a need to migrate that is not allowed is ErrIncompatible.
 func (s Schema) Pending(ctx context.Context, query Query, allowed bool) ([]Migration, error) {
-	all, err := Migrations(s.Dialect)
+	all, err := readMigrations(migrations.FS, s.Dialect)
 	if err != nil {
 		return nil, err
 	}
@@ -67,9 +74,7 @@ func (s Schema) Pending(ctx context.Context, query Query, allowed bool) ([]Migra
 	if err != nil {
 		return nil, err
 	}
-	exists := func(table string) bool {
-		return slices.ContainsFunc(columns, func(c string) bool { return strings.HasPrefix(c, table+".") })
-	}
+	exists := func(table string) bool { return hasTable(columns, table) }
 	version, ours := 0, slices.Contains(columns, versionTable+".version")
 	if ours {
 		if version, err = One(ctx, query, Value[int], nil, `SELECT coalesce(max(version), 0) FROM {schema}`+versionTable); err != nil {
