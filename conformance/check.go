@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -125,10 +126,26 @@ func describeHeld(ctx context.Context, s *metastore.Store) (string, error) {
 		return "", err
 	}
 	agents, err := s.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
-	if err != nil || len(topics)+len(agents) == 0 { // all else belongs to a topic
+	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("%d topic(s) and %d agent(s)", len(topics), len(agents)), nil
+	if len(topics)+len(agents) > 0 {
+		return fmt.Sprintf("%d topic(s) and %d agent(s)", len(topics), len(agents)), nil
+	}
+	drains, err := listDrains(ctx, s) // all else belongs to a topic
+	if len(drains) == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("%d drain(s)", len(drains)), nil
+}
+
+// listDrains gives none for a store that cannot have any.
+func listDrains(ctx context.Context, s *metastore.Store) ([]string, error) {
+	placement, err := s.GetPlacement(ctx, new(""))
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, metastore.ErrIncompatible) || errors.Is(err, fs.ErrPermission) {
+		return nil, nil
+	}
+	return placement.Drains, err
 }
 
 // leaveEmpty wipes the store until it reads as empty, so that a backend whose lists are cut short is
@@ -154,7 +171,7 @@ func leaveEmpty(ctx context.Context, s *metastore.Store) error {
 	}
 }
 
-// wipe deletes every topic and agent.
+// wipe deletes every topic, agent and drain.
 func wipe(ctx context.Context, s *metastore.Store) error {
 	topics, err := s.ListTopics(ctx)
 	if err != nil {
@@ -172,5 +189,12 @@ func wipe(ctx context.Context, s *metastore.Store) error {
 	if err != nil {
 		return err
 	}
-	return inBulk(len(agents), func(i int) error { return s.DeregisterAgent(ctx, agents[i].ID) })
+	if err := inBulk(len(agents), func(i int) error { return s.DeregisterAgent(ctx, agents[i].ID) }); err != nil {
+		return err
+	}
+	drains, err := listDrains(ctx, s)
+	if err != nil {
+		return err
+	}
+	return inBulk(len(drains), func(i int) error { return s.SetDrain(ctx, drains[i], false) })
 }

@@ -87,6 +87,11 @@ var subjects = []subject{
 	{name: "Reopening", cases: reopeningCases, unopened: true},
 	{name: "UpdateTopic", cases: updateCases},
 	{name: "Batch", cases: batchCases},
+	{name: "BulkRelease", cases: bulkReleaseCases},
+	{name: "FindAgents", cases: findAgentsCases},
+	{name: "Sessions", cases: sessionCases},
+	{name: "Notifications", cases: notificationCases},
+	{name: "Placement", cases: placementCases},
 	{name: "Model", cases: modelCases},
 	{name: "Linearizability", cases: linearizabilityCases},
 }

@@ -24,9 +24,7 @@ var updateCases = []testCase{
 func (h *harness) tryUpdate(update metastore.TopicUpdate) (metastore.Topic, error) {
 	h.Helper()
 	topic, err := h.a.UpdateTopic(h.ctx, orders, update)
-	if errors.Is(err, errors.ErrUnsupported) {
-		h.notChecked("the backend is no TopicUpdater")
-	}
+	h.needs("TopicUpdater", err)
 	return topic, err
 }
 
