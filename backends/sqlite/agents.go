@@ -38,3 +38,8 @@ func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 		return err
 	})
 }
+
+// FindAgents restates driver.AgentHas in its condition.
+func (b *backend) FindAgents(ctx context.Context, key, value string) ([]metastore.AgentInfo, error) {
+	return b.AgentsWhere(ctx, `EXISTS (SELECT 1 FROM json_each(metadata) WHERE key = $1 AND value = $2)`, key, value)
+}

@@ -3,6 +3,7 @@ package sqlite
 import (
 	"errors"
 	"fmt"
+	"regexp"
 
 	modernc "modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -20,10 +21,21 @@ func resultCode(err error) int {
 	return sqlite3.SQLITE_OK
 }
 
+var missingAddition = regexp.MustCompile(`no such table: (main\.)?metastore_(notifications|drains|pins)\b`)
+
+// lacksAddition reports whether a statement needed the table of an addition that has not been applied.
+// SQLite has no result code for that.
+func lacksAddition(err error) bool {
+	return resultCode(err) == sqlite3.SQLITE_ERROR && missingAddition.MatchString(err.Error())
+}
+
 // translate turns a driver's error into the contract's. The contract's own pass through.
 func translate(err error) error {
 	if err == nil || verdict.IsContractError(err) {
 		return err
+	}
+	if lacksAddition(err) {
+		return fmt.Errorf("%w: the store lacks a table that this call needs; run 'metastore migrate': %w", metastore.ErrIncompatible, err)
 	}
 	switch resultCode(err) {
 	case sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL:

@@ -154,12 +154,31 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
 
 const leaseRow = `topic = $1 AND consumer_group = $2 AND partition_id = $3`
 
-// ReleasePartitionLease stores what driver.Term.Ended describes: the epoch stays, and the holder goes.
 func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	return b.write(ctx, func(tx *txn) error {
-		_, err := tx.fenced(lease.LeaseKey, lease.Fence(),
-			`UPDATE partition_leases SET leader_agent_id = '', agent_incarnation = 0, lease_expires_at = 0 WHERE `+leaseRow,
-			lease.Topic, lease.ConsumerGroup, lease.Partition)
-		return err
-	})
+	return b.write(ctx, func(tx *txn) error { return tx.release(lease) })
+}
+
+func (b *backend) ReleasePartitionLeases(ctx context.Context, leases []metastore.PartitionLease) error {
+	for part := range slices.Chunk(leases, stepRows) {
+		err := b.write(ctx, func(tx *txn) error {
+			for _, lease := range part {
+				if err := tx.release(lease); err != nil && !verdict.IsRefusal(err) {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// release stores what driver.Term.Ended describes: the epoch stays, and the holder goes.
+func (tx *txn) release(lease metastore.PartitionLease) error {
+	_, err := tx.fenced(lease.LeaseKey, lease.Fence(),
+		`UPDATE partition_leases SET leader_agent_id = '', agent_incarnation = 0, lease_expires_at = 0 WHERE `+leaseRow,
+		lease.Topic, lease.ConsumerGroup, lease.Partition)
+	return err
 }

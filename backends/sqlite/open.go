@@ -81,6 +81,8 @@ type backend struct {
 	reads  *readGate
 	writes *coalesce.Queue[change]
 	streak writeStreak
+
+	watcher *watcher
 }
 
 func newBackend(readers, writer *sql.DB, f *files, cfg Config, opts metastore.Options) *backend {
@@ -93,10 +95,12 @@ func newBackend(readers, writer *sql.DB, f *files, cfg Config, opts metastore.Op
 	}
 	b.writes = coalesce.New(batchSize, 0, b.commit)
 	b.Reader = sqlstore.Reader{Query: b.read, Now: driver.Clock(opts.Now)}
+	b.watcher = newWatcher(b.read)
 	return b
 }
 
 func (b *backend) Close() error {
+	b.watcher.close()
 	b.wal.stopShrinking()
 	err := errors.Join(b.readers.closeStatements(), b.writer.closeStatements())
 	if b.owned {

@@ -98,6 +98,9 @@ var sweepStatements = []string{
 	   SELECT topic, partition_id, end_offset FROM segments WHERE topic = $1 LIMIT $2)`,
 }
 
+const sweepPins = `DELETE FROM metastore_pins WHERE (consumer_group, topic, partition_id) IN (
+  SELECT consumer_group, topic, partition_id FROM metastore_pins WHERE topic = $1 LIMIT $2)`
+
 func (tx *txn) sweepStep(name string) (done bool, err error) {
 	deleting, err := sqlstore.One(tx.ctx, tx.Query, sqlstore.Value[bool], nil, `SELECT deleting FROM topics WHERE name = $1`, name)
 	if !deleting {
@@ -107,6 +110,9 @@ func (tx *txn) sweepStep(name string) (done bool, err error) {
 		if deleted, err := tx.exec(statement, name, stepRows); err != nil || deleted == stepRows {
 			return false, err
 		}
+	}
+	if deleted, err := tx.exec(sweepPins, name, stepRows); err != nil && !lacksAddition(err) || deleted == stepRows {
+		return false, err
 	}
 	_, err = tx.exec(`DELETE FROM topics WHERE name = $1`, name)
 	return true, err

@@ -35,6 +35,15 @@ func (r Reader) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([
 	return listed, err
 }
 
+// AgentsWhere returns the agents, live or stale, that meet a condition in the dialect's SQL, by ID.
+func (r Reader) AgentsWhere(ctx context.Context, condition string, args ...any) ([]metastore.AgentInfo, error) {
+	scan := r.agentScanner()
+	return Collect(ctx, r.Query, func(rows Rows) (metastore.AgentInfo, error) {
+		agent, err := scan(rows)
+		return agent.AgentInfo, err
+	}, selectAgents+` AND `+condition+` ORDER BY agent_id`, args...)
+}
+
 // StaleRival returns the other agent that holds an agent's address, to be deregistered, or the
 // zero Agent if there is none. A live one is ErrConflict.
 func (r Reader) StaleRival(ctx context.Context, agent metastore.AgentInfo) (Agent, error) {
