@@ -100,6 +100,11 @@ func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 	if err == nil && len(leases) < all {
 		err = errExpiredInFlight
 	}
+	// A batch that got nothing still reports skew, so that a caller can ask whether grants work
+	// without taking a lease.
+	if err == nil && all == 0 {
+		err = b.skew.Check()
+	}
 	return leases, err
 }
 

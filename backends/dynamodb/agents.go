@@ -41,7 +41,7 @@ func (b *backend) agentRecord(ctx context.Context, id string) (item, error) {
 func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) error {
 	ctx, done := b.priority.begin(ctx)
 	defer done()
-	return driver.Retry(ctx, func() error {
+	err := driver.Retry(ctx, func() error {
 		now := b.now()
 		stored, err := b.agentRecord(ctx, agent.ID)
 		if err != nil {
@@ -53,6 +53,10 @@ func (b *backend) RegisterAgent(ctx context.Context, agent metastore.AgentInfo) 
 		}
 		return b.heartbeat(ctx, next, stored)
 	})
+	if err == nil {
+		b.noteMetadata(agent.ID, agent.Metadata)
+	}
+	return err
 }
 
 // replaceRecord returns a change that is conditional on an agent's record being as it was read. Each
@@ -144,7 +148,7 @@ func (b *backend) GetAgent(ctx context.Context, id string) (metastore.AgentInfo,
 
 func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([]metastore.AgentInfo, error) {
 	now := b.now()
-	items, err := b.listWhole(ctx, agentsPK)
+	items, err := b.listWhole(ctx, under(agentsPK, ""))
 	var agents []metastore.AgentInfo
 	for _, it := range items {
 		if agent := agentOf(it); driver.AgentMatches(filter, agent, now) {
@@ -154,7 +158,19 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 	return agents, err
 }
 
-// DeregisterAgent writes no lease item, because a lease is live only while its holder's registration exists.
+// FindAgents has the server look for the pair in the encoded metadata. That text can also match across
+// two pairs, so each agent that comes back is checked.
+func (b *backend) FindAgents(ctx context.Context, name, value string) ([]metastore.AgentInfo, error) {
+	items, err := b.listWhole(ctx, under(agentsPK, "").where("contains(#metadata, :match)", encodePairs(map[string]string{name: value})))
+	var agents []metastore.AgentInfo
+	for _, it := range items {
+		if agent := agentOf(it); driver.AgentHas(agent, name, value) {
+			agents = append(agents, agent)
+		}
+	}
+	return agents, err
+}
+
 func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 	ctx, done := b.priority.begin(ctx)
 	defer done()
@@ -163,13 +179,21 @@ func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 		if err != nil || record == nil {
 			return err
 		}
-		changes := []change{
-			{key: agentKey(id), remove: true, condition: sameRegistration, values: record},
-			{key: registrationKey(id), remove: true},
-		}
-		if address := record.text("address"); address != "" {
-			changes = append(changes, change{key: addressKey(address), remove: true})
-		}
-		return b.transact(ctx, changes...)
+		return b.deregister(ctx, record, sameRegistration)
 	})
+}
+
+// deregister removes an agent under a condition whose values are its record as it was read. It writes
+// no lease item, because a lease is live only while its holder's registration exists.
+func (b *backend) deregister(ctx context.Context, record item, condition string) error {
+	id := record.key().sk
+	b.noteMetadata(id, nil)
+	changes := []change{
+		{key: agentKey(id), remove: true, condition: condition, values: record},
+		{key: registrationKey(id), remove: true},
+	}
+	if address := record.text("address"); address != "" {
+		changes = append(changes, change{key: addressKey(address), remove: true})
+	}
+	return b.transact(ctx, changes...)
 }

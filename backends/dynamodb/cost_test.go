@@ -17,7 +17,11 @@ import (
 )
 
 // cost is requests, and capacity units by the service's published rules.
-type cost struct{ reads, writes, transactions, readUnits, writeUnits int }
+type cost struct {
+	reads, writes, transactions int
+	readUnits                   float64
+	writeUnits                  int
+}
 
 func units(size, unit int) int { return max(1, (size+unit-1)/unit) }
 
@@ -30,6 +34,17 @@ func (c *call) sizes() []int {
 		sizes = append(sizes, out.Item.size())
 	}
 	return sizes
+}
+
+// unfiltered returns a query's page with the items that its filter dropped, which are billed too.
+func (c *call) unfiltered(got reply) reply {
+	if c.FilterExpression == "" {
+		return got
+	}
+	var query map[string]json.RawMessage
+	assert.NoError(c.proxy.t, json.Unmarshal(c.body, &query))
+	query["FilterExpression"] = encode(c.FilterExpression + " OR attribute_exists(metastore_pk)")
+	return c.send(c.op, encode(query))
 }
 
 func (p *proxy) measure(do func() error) cost {
@@ -52,15 +67,19 @@ func (p *proxy) measure(do func() error) cost {
 		}
 		if c.op == "Query" { // a page is rounded up once
 			var page struct{ Items []attributes }
-			assert.NoError(p.t, json.Unmarshal(got.body, &page))
+			assert.NoError(p.t, json.Unmarshal(c.unfiltered(got).body, &page))
 			before = []int{0}
 			for _, it := range page.Items {
 				before[0] += it.size()
 			}
 		}
 		total.reads++
+		factor := 1.0
+		if c.isPoll() {
+			factor = 0.5
+		}
 		for _, size := range before {
-			total.readUnits += units(size, 4<<10)
+			total.readUnits += factor * float64(units(size, 4<<10))
 		}
 		return got
 	})
@@ -77,7 +96,7 @@ func TestCostsAreAsDocumented(t *testing.T) {
 	require.NoError(t, err)
 	for _, s := range story(t.Context(), testenv.Open(t, p.dsn)) {
 		c := p.measure(s.do)
-		row := fmt.Sprintf("| %s | %d | %d | %d | %d | %d |", s.name, c.reads, c.writes, c.transactions, c.readUnits, c.writeUnits)
+		row := fmt.Sprintf("| %s | %d | %d | %d | %g | %d |", s.name, c.reads, c.writes, c.transactions, c.readUnits, c.writeUnits)
 		assert.True(t, strings.Contains(string(page), row), "the page lacks the row %s", row)
 	}
 }
@@ -90,11 +109,11 @@ func TestRenewalAndFencedCommitAreOneReadAndOneWrite(t *testing.T) {
 	require.NoError(t, err)
 	for i, handle := range []func() *metastore.Store{func() *metastore.Store { return granter }, func() *metastore.Store { return testenv.Open(t, p.dsn) }} {
 		store := handle()
-		require.Equal(t, cost{reads: 1, writes: 1, readUnits: 3 + i, writeUnits: 1}, p.measure(func() error {
+		require.Equal(t, cost{reads: 1, writes: 1, readUnits: float64(3 + i), writeUnits: 1}, p.measure(func() error {
 			return errOf(store.AcquirePartitionLease(ctx, lease.LeaseKey, "filler", time.Duration(2+i)*time.Hour))
 		}))
 		store = handle()
-		require.Equal(t, cost{reads: 1, writes: 1, readUnits: 2 + i, writeUnits: 1}, p.measure(func() error {
+		require.Equal(t, cost{reads: 1, writes: 1, readUnits: float64(2 + i), writeUnits: 1}, p.measure(func() error {
 			return store.CommitOffset(ctx, metastore.ConsumerOffset{Topic: "orders", ConsumerGroup: "g"}, lease.Fence())
 		}))
 	}

@@ -13,9 +13,13 @@
 //	agents              ID                an agent's record
 //	a#ID                -                 its registration: the incarnation alone
 //	addr#address        -                 the address's owner
+//	n#channel           -                 the channel's token
+//	placement           drain#name        a drain
+//	placement           pin#group, ID, …  a pin
 //
 // Headers and registrations repeat a little of their records, so that the frequent calls read small
-// items, and heartbeats never conflict with grants. Every read is strongly consistent.
+// items, and heartbeats never conflict with grants. Every read is strongly consistent, except
+// the poll of a channel.
 //
 // # Why it is correct
 //
@@ -35,6 +39,10 @@
 // DynamoDB applies a transaction one item at a time, and plain reads can see that. So a reader checks
 // a topic's record against its header, and an agent's against its registration (pairs.go), and a
 // list of segments against the partition's lease item (segment_state.go).
+//
+// A session's heartbeat is conditional on the whole metadata that it replaces, so it holds whichever
+// release wrote the record last. A pin is written in a transaction that checks its topic's header,
+// and shows only while that header has the pin's topic ID.
 //
 // The SDK's retries are off, and this package repeats requests itself. No write can apply twice: a
 // transaction keeps its token, and an update either makes its own condition false for good or changes

@@ -44,6 +44,11 @@ func firstWrite(fault func(*call) reply) func(*call) reply {
 
 func errOf[T any](_ T, err error) error { return err }
 
+// beat returns the metadata of a session's heartbeat.
+func beat(sequence int64) map[string]string {
+	return map[string]string{"team": "blue", metastore.SessionKey: metastore.Session{ID: "s", Sequence: sequence}.String()}
+}
+
 // step is one call of a story.
 type step struct {
 	name string
@@ -77,6 +82,11 @@ func story(ctx context.Context, s *metastore.Store) []step {
 		}
 	}
 	unfenced := func() metastore.Fence { return metastore.Unfenced }
+	await := func(last string) func() error {
+		return func() error { return errOf(s.AwaitNotification(ctx, "g", last, 0)) }
+	}
+	placement := func() error { return errOf(s.GetPlacement(ctx, new("g"))) }
+	var seen []metastore.AgentInfo
 	return []step{
 		{"CreateTopic", func() error { return errOf(s.CreateTopic(ctx, metastore.Topic{Name: "orders", PartitionCount: 2})) }},
 		{"GetTopic", func() error { t, err := s.GetTopic(ctx, "orders"); id = t.ID; return err }},
@@ -90,6 +100,20 @@ func story(ctx context.Context, s *metastore.Store) []step {
 		{"RegisterAgent, heartbeat", register("a", "y")},
 		{"GetAgent", func() error { return errOf(s.GetAgent(ctx, "a")) }},
 		{"ListAgents", func() error { return errOf(s.ListAgents(ctx, metastore.AgentFilter{})) }},
+		{"RegisterAgent, new with a session", func() error { return s.RegisterAgent(ctx, metastore.AgentInfo{ID: "c", Metadata: beat(1)}) }},
+		{"RenewSession", func() error { return s.RenewSession(ctx, "c", beat(2)) }},
+		{"FindAgents", func() (err error) { seen, err = s.FindAgents(ctx, "team", "blue"); return err }},
+		{"ExpireAgent", func() error { return s.ExpireAgent(ctx, seen[0]) }},
+		{"ReadClock", func() error { return errOf(s.ReadClock(ctx)) }},
+		{"Notify", func() error { return s.Notify(ctx, "g", "1") }},
+		{"AwaitNotification, no change", await("1")},
+		{"AwaitNotification, a new token", await("")},
+		{"Notify, removing", func() error { return s.Notify(ctx, "g", "") }},
+		{"GetPlacement, no orders", placement},
+		{"SetDrain", func() error { return s.SetDrain(ctx, "a", true) }},
+		{"SetPin", func() error { return s.SetPin(ctx, consumer, "a") }},
+		{"GetPlacement, a drain and a pin", placement},
+		{"SetDrain, removing", func() error { return s.SetDrain(ctx, "a", false) }},
 		{"Acquire, granted", acquire(leader, time.Hour)},
 		{"Acquire, granted to a group", acquire(consumer, time.Hour)},
 		{"Acquire, renewed", acquire(leader, 2*time.Hour)},
@@ -116,9 +140,16 @@ func story(ctx context.Context, s *metastore.Store) []step {
 		{"DeleteSegmentsBefore, 1 segment", func() error { return errOf(s.DeleteSegmentsBefore(ctx, "orders", 0, 10, term(leader).Fence())) }},
 		{"ListSegments", func() error { return errOf(s.FindSegmentForOffset(ctx, "orders", 0, 15)) }},
 		{"ReleasePartitionLease", func() error { return s.ReleasePartitionLease(ctx, term(leader)) }},
+		{"ReleasePartitionLeases, 10", func() error {
+			var leases []metastore.PartitionLease
+			for _, k := range testenv.Keys("orders", "h", 10) {
+				leases = append(leases, term(k))
+			}
+			return s.ReleasePartitionLeases(ctx, leases)
+		}},
 		{"DeleteConsumerGroup, 2 offsets", func() error { return s.DeleteConsumerGroup(ctx, "g") }},
 		{"DeregisterAgent", func() error { return s.DeregisterAgent(ctx, "a") }},
-		{"DeleteTopic, 14 items", func() error { return s.DeleteTopic(ctx, "orders") }},
+		{"DeleteTopic, 14 items and a pin", func() error { return s.DeleteTopic(ctx, "orders") }},
 	}
 }
 
@@ -223,9 +254,9 @@ func TestStrayCopiesBringNothingBack(t *testing.T) {
 		p.inject(func(c *call) reply {
 			mu.Lock()
 			defer mu.Unlock()
-			// Only a registration relies on its token, so the other copies lose theirs.
+			// Only a registration, a notification and a drain rely on their token, so the other copies lose theirs.
 			if c.isWrite() {
-				if !strings.HasPrefix(s.name, "RegisterAgent") && c.ClientRequestToken != "" {
+				if !strings.HasPrefix(s.name, "RegisterAgent") && s.name != "Notify" && s.name != "SetDrain" && c.ClientRequestToken != "" {
 					defer func() { c.body = bytes.Replace(c.body, []byte(c.ClientRequestToken), []byte(rand.Text()), 1) }()
 				}
 				copies = append(copies, c)

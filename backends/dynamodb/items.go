@@ -31,6 +31,9 @@ const (
 const (
 	topicsPK           = "topics"
 	agentsPK           = "agents"
+	placementPK        = "placement"
+	drainPrefix        = "drain#"
+	pinPrefix          = "pin#"
 	trashPrefix        = "trash#"
 	headerPrefix       = "t#"
 	registrationPrefix = "a#"
@@ -47,6 +50,8 @@ func trashKey(name, id string) key       { return key{headerKey(name).pk, trashP
 func agentKey(id string) key             { return key{agentsPK, id} }
 func registrationKey(id string) key      { return key{registrationPrefix + id, "-"} }
 func addressKey(address string) key      { return key{"addr#" + address, "-"} }
+func channelKey(channel string) key      { return key{"n#" + channel, "-"} }
+func drainKey(name string) key           { return key{placementPK, drainPrefix + name} }
 func leaseItemsPK(topicID string) string { return "p#" + topicID }
 
 // groupPrefix starts with the name's length, so that one group's prefix never matches another group.
@@ -54,6 +59,10 @@ func groupPrefix(group string) string { return fmt.Sprintf("%03d%s#", len(group)
 
 func leaseItemKey(topicID string, k metastore.LeaseKey) key {
 	return key{leaseItemsPK(topicID), fmt.Sprintf("%s%05d", groupPrefix(k.ConsumerGroup), k.Partition)}
+}
+
+func pinKey(topicID string, k metastore.LeaseKey) key {
+	return key{placementPK, fmt.Sprintf("%s%s%s#%05d", pinPrefix, groupPrefix(k.ConsumerGroup), topicID, k.Partition)}
 }
 
 func segmentKey(topicID string, partition int32, end int64) key {
@@ -74,14 +83,16 @@ func number[N ~int | ~int32 | ~int64](n N) types.AttributeValue {
 
 func instant(t time.Time) types.AttributeValue { return number(t.UnixMilli()) }
 
-// pairs encodes a map as one string, because DynamoDB's own maps refuse an empty key. The separator
-// is NUL, which Store allows in no text.
-func pairs(m map[string]string) types.AttributeValue {
+func pairs(m map[string]string) types.AttributeValue { return text(encodePairs(m)) }
+
+// encodePairs encodes a map as one string, because DynamoDB's own maps refuse an empty key. The
+// separator is NUL, which Store allows in no text.
+func encodePairs(m map[string]string) string {
 	var joined strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		joined.WriteString(name + "\x00" + m[name] + "\x00")
 	}
-	return text(joined.String())
+	return joined.String()
 }
 
 func (it item) key() key { return key{it.text(hashKey), it.text(rangeKey)} }

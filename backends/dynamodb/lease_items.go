@@ -46,8 +46,7 @@ func (b *backend) writeFenced(ctx context.Context, h topicHeader, k metastore.Le
 	case h.id != fence.TopicID:
 		return driver.CheckFence(fence, h.id, 0)
 	}
-	// The condition restates driver.CheckFence, so that the check is atomic with the write.
-	c = c.on(leaseItemKey(h.id, k), "#epoch = :fence", item{"fence": number(fence.Epoch)})
+	c = c.fenced(k, fence)
 	if done := c.doneIf; done != nil {
 		c.doneIf = func(found item) bool { return found.number("epoch") == fence.Epoch && done(found) }
 	}
@@ -79,6 +78,12 @@ func (c change) on(k key, condition string, values item) change {
 	}
 	c.key, c.condition, c.values = k, condition, c.values.with(values)
 	return c
+}
+
+// fenced aims a change at a lease item. The condition restates driver.CheckFence, so that the check is
+// atomic with the write.
+func (c change) fenced(k metastore.LeaseKey, fence metastore.Fence) change {
+	return c.on(leaseItemKey(fence.TopicID, k), "#epoch = :fence", item{"fence": number(fence.Epoch)})
 }
 
 // listedLeaseItem is a lease item with the key and the topic ID that it is stored under.

@@ -36,8 +36,33 @@ func (b *backend) GetPartitionLease(ctx context.Context, k metastore.LeaseKey) (
 func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
 	ctx, done := b.priority.begin(ctx)
 	defer done()
-	return b.writeLeaseItem(ctx, lease.LeaseKey, lease.Fence(), change{update: "REMOVE #incarnation"})
+	return b.writeLeaseItem(ctx, lease.LeaseKey, lease.Fence(), release())
 }
+
+// ReleasePartitionLeases ends terms in transactions, which cost twice as many units as single
+// updates but take a hundredth of the requests.
+func (b *backend) ReleasePartitionLeases(ctx context.Context, leases []metastore.PartitionLease) error {
+	ctx, done := b.priority.begin(ctx)
+	defer done()
+	topics := make([]string, len(leases))
+	for i, lease := range leases {
+		topics[i] = lease.Topic
+	}
+	headers, err := b.readHeaders(ctx, topics)
+	if err != nil {
+		return err
+	}
+	var releases []change
+	for _, lease := range leases {
+		if h := headers[lease.Topic]; h.id == lease.TopicID && h.has(lease.Partition) {
+			releases = append(releases, release().fenced(lease.LeaseKey, lease.Fence()))
+		}
+	}
+	batches := slices.Collect(slices.Chunk(releases, maxTransaction))
+	return parallel(len(batches), func(i int) error { return b.updateEach(ctx, batches[i]) })
+}
+
+func release() change { return change{update: "REMOVE #incarnation"} }
 
 func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
 	now := b.now()

@@ -42,6 +42,7 @@ type request struct {
 	Limit                                                         *int
 	IndexName, ClientRequestToken                                 string
 	UpdateExpression, ConditionExpression, KeyConditionExpression string
+	FilterExpression                                              string
 	ExpressionAttributeNames                                      map[string]string
 	ExpressionAttributeValues                                     attributes
 	TransactItems                                                 []map[string]request
@@ -86,6 +87,11 @@ func (c *call) keys() []attributes {
 	return keys
 }
 
+// isPoll reports whether a call is the eventually consistent read of a channel.
+func (c *call) isPoll() bool {
+	return c.op == "GetItem" && !c.ConsistentRead && strings.HasPrefix(*c.Key["metastore_pk"].S, "n#")
+}
+
 // check applies the service's documented limits, and this backend's own promises.
 func (c *call) check() error {
 	most, allowed := map[string]int{
@@ -99,7 +105,7 @@ func (c *call) check() error {
 		return fmt.Errorf("%d items", len(keys))
 	case len(c.body) > 4<<20 || len(c.ClientRequestToken) > 36 || c.Limit != nil && *c.Limit < 1:
 		return errors.New("a size, token or limit is out of range")
-	case (c.op == "Query" || c.op == "GetItem") && !c.ConsistentRead, c.op == "BatchGetItem" && !c.RequestItems[c.proxy.table].ConsistentRead:
+	case (c.op == "Query" || c.op == "GetItem") && !c.ConsistentRead && !c.isPoll(), c.op == "BatchGetItem" && !c.RequestItems[c.proxy.table].ConsistentRead:
 		return errors.New("an eventually consistent read")
 	}
 	seen := map[[2]string]bool{}
@@ -122,13 +128,13 @@ func (c *call) check() error {
 var (
 	placeholders = regexp.MustCompile(`[#:]\w+`)
 	doubled      = regexp.MustCompile(`\(\s*\(([^()]|\([^()]*\))*\)\s*\)`)
-	syntax       = regexp.MustCompile(`[#:]\w+|\b(SET|REMOVE|AND|OR|attribute_exists|attribute_not_exists|if_not_exists|begins_with)\b|[\s(),<>=]`)
+	syntax       = regexp.MustCompile(`[#:]\w+|\b(SET|REMOVE|AND|OR|attribute_exists|attribute_not_exists|if_not_exists|begins_with|contains)\b|[\s(),<>=]`)
 )
 
 func isUnlisted(attribute string) bool { return !slices.Contains(dynamodb.Attributes, attribute) }
 
 func (r request) checkItem() error {
-	expressions := r.UpdateExpression + " " + r.ConditionExpression + " " + r.KeyConditionExpression
+	expressions := r.UpdateExpression + " " + r.ConditionExpression + " " + r.KeyConditionExpression + " " + r.FilterExpression
 	used := slices.Compact(slices.Sorted(slices.Values(placeholders.FindAllString(expressions, -1))))
 	given := append(slices.Sorted(maps.Keys(r.ExpressionAttributeNames)), slices.Sorted(maps.Keys(r.ExpressionAttributeValues))...)
 	switch {

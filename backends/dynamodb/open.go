@@ -40,14 +40,23 @@ type backend struct {
 	// rather than after it. An ID from here is always checked against that header.
 	ids cache[string, string]
 	// whole holds the stamp at which each paired item was last seen to match its twin.
-	whole         cache[key, int64]
+	whole cache[key, int64]
+	// sessions holds the encoded metadata that the handle last stored for each agent with a session.
+	sessions      cache[string, string]
 	priority      priority
+	waiters       waiters
+	closed        chan struct{}
 	segmentQueues writeQueues
 }
 
 var (
-	_ metastore.TopicUpdater = (*backend)(nil)
-	_ metastore.LeaseBatcher = (*backend)(nil)
+	_ metastore.TopicUpdater    = (*backend)(nil)
+	_ metastore.LeaseBatcher    = (*backend)(nil)
+	_ metastore.LeaseReleaser   = (*backend)(nil)
+	_ metastore.AgentFinder     = (*backend)(nil)
+	_ metastore.SessionKeeper   = (*backend)(nil)
+	_ metastore.Notifier        = (*backend)(nil)
+	_ metastore.PlacementKeeper = (*backend)(nil)
 )
 
 // New opens a store on a client that the service already has. The store's own requests bypass the
@@ -93,7 +102,7 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 }
 
 func attach(ctx context.Context, client *ddb.Client, cfg Config, misnamed error, opts metastore.Options) (metastore.MetadataStore, error) {
-	b := &backend{client: client, table: cfg.Table, now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
+	b := &backend{client: client, table: cfg.Table, now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts), closed: make(chan struct{})}
 	b.http, b.disconnect = connect(client.Options().HTTPClient)
 	if err := b.prepare(ctx, !cfg.NoMigrate, misnamed); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -102,6 +111,7 @@ func attach(ctx context.Context, client *ddb.Client, cfg Config, misnamed error,
 }
 
 func (b *backend) Close() error {
+	close(b.closed)
 	b.disconnect()
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -184,6 +185,7 @@ func TestSkewStopsGrantsOnly(t *testing.T) {
 	past := testenv.Open(t, p.dsn, metastore.WithClock(func() time.Time { return time.Now().Add(-time.Hour) }))
 	require.NoError(t, past.RegisterAgent(ctx, metastore.AgentInfo{ID: "stale", Address: "x"}))
 	keys := testenv.Keys("orders", "", 2)
+	probe := []metastore.LeaseKey{{Topic: "orders", Partition: math.MaxInt32}}
 	for offset, store := range map[time.Duration]*metastore.Store{-3 * time.Minute: opened, 3 * time.Minute: built} {
 		p.inject(func(c *call) reply {
 			got := c.forward()
@@ -195,11 +197,13 @@ func TestSkewStopsGrantsOnly(t *testing.T) {
 		got, err := store.AcquirePartitionLeases(ctx, keys, "a", time.Hour)
 		require.ErrorContains(t, err, "clock skew")
 		require.Len(t, got, 1, "the renewal goes through")
+		require.ErrorContains(t, errOf(store.AcquirePartitionLeases(ctx, probe, "a", time.Hour)), "clock skew")
 		require.ErrorContains(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: "b", Address: "x"}), "clock skew")
 		require.NoError(t, store.UpdateHighWatermark(ctx, "orders", 0, 1, lease.Fence()))
 	}
 	for _, store := range []*metastore.Store{past, testenv.Open(t, testenv.With(p.dsn, "max_clock_skew=10m"))} {
 		_, err := store.AcquirePartitionLease(ctx, keys[1], "a", time.Minute)
 		require.NoError(t, err)
+		require.NoError(t, errOf(store.AcquirePartitionLeases(ctx, probe, "a", time.Hour)))
 	}
 }

@@ -103,9 +103,9 @@ func (b *backend) isWhole(k key, it item) bool {
 	return stampOf(it) != 0 && stampOf(it) == b.whole.get(k)
 }
 
-// listWhole lists the records of all topics or all agents, under getWhole's rule.
-func (b *backend) listWhole(ctx context.Context, pk string) ([]item, error) {
-	records, err := b.query(ctx, under(pk, ""), 0)
+// listWhole lists records of topics or of agents, under getWhole's rule.
+func (b *backend) listWhole(ctx context.Context, s span) ([]item, error) {
+	records, err := b.query(ctx, s, 0)
 	if err != nil {
 		return nil, err
 	}

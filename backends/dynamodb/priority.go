@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/metastore/metastore/driver"
 )
 
 // maxYield is how long one try of a data request waits for coordination calls.
@@ -67,12 +69,13 @@ func (p *priority) refused(ctx context.Context, kind access) {
 	}
 }
 
-// yield makes a data request wait for the coordination calls that have been refused.
+// yield makes a data request wait for the coordination calls that have been refused. A
+// coordinator's reads and notifications neither wait nor make others wait.
 func (p *priority) yield(ctx context.Context, kind access) error {
 	p.mu.Lock()
 	cleared := p.clear[kind]
 	p.mu.Unlock()
-	if cleared == nil || ctx.Value(coordinationKey{p}) != nil {
+	if cleared == nil || driver.IsCoordination(ctx) || ctx.Value(coordinationKey{p}) != nil {
 		return nil
 	}
 	select {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	ddb "github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
@@ -20,8 +21,18 @@ const maxParallel = 16
 
 var errUnprocessed = errors.New("the server left items unprocessed")
 
-func (b *backend) get(ctx context.Context, k key) (item, error) {
-	out, err := send(ctx, b, reading, &ddb.GetItemInput{TableName: &b.table, Key: k.item(), ConsistentRead: new(true)}, b.client.GetItem)
+// consistency says whether a read must show every acknowledged write.
+type consistency bool
+
+const (
+	strong   consistency = true
+	eventual consistency = false
+)
+
+func (b *backend) get(ctx context.Context, k key) (item, error) { return b.getItem(ctx, k, strong) }
+
+func (b *backend) getItem(ctx context.Context, k key, c consistency) (item, error) {
+	out, err := send(ctx, b, reading, &ddb.GetItemInput{TableName: &b.table, Key: k.item(), ConsistentRead: new(bool(c))}, b.client.GetItem)
 	if err != nil || len(out.Item) == 0 {
 		return nil, err
 	}
@@ -66,25 +77,33 @@ func (b *backend) getAll(ctx context.Context, keys ...key) (map[key]item, error)
 
 // span selects items of one partition key, by a condition on the sort key that may use :sk.
 type span struct {
-	key       key
-	condition string
+	key           key
+	condition     string
+	filter, match string
+}
+
+// where has the server send only the items that pass a filter, which may use :match. The others
+// still cost read units.
+func (s span) where(filter, match string) span {
+	s.filter, s.match = filter, match
+	return s
 }
 
 func under(pk, prefix string) span {
 	if prefix == "" {
 		return span{key: key{pk: pk}}
 	}
-	return span{key{pk, prefix}, " AND begins_with(#" + rangeKey + ", :sk)"}
+	return span{key: key{pk, prefix}, condition: " AND begins_with(#" + rangeKey + ", :sk)"}
 }
 
-func from(k key) span   { return span{k, " AND #" + rangeKey + " >= :sk"} }
-func before(k key) span { return span{k, " AND #" + rangeKey + " < :sk"} }
+func from(k key) span   { return span{key: k, condition: " AND #" + rangeKey + " >= :sk"} }
+func before(k key) span { return span{key: k, condition: " AND #" + rangeKey + " < :sk"} }
 
 // query returns a span's items in order, at most limit of them (0: all).
 func (b *backend) query(ctx context.Context, s span, limit int) ([]item, error) {
 	condition := "#" + hashKey + " = :pk" + s.condition
-	names, values := bind(condition, item{"pk": text(s.key.pk), "sk": text(s.key.sk)})
-	in := &ddb.QueryInput{TableName: &b.table, ConsistentRead: new(true),
+	names, values := bind(condition+" "+s.filter, item{"pk": text(s.key.pk), "sk": text(s.key.sk), "match": text(s.match)})
+	in := &ddb.QueryInput{TableName: &b.table, ConsistentRead: new(true), FilterExpression: optional(s.filter),
 		KeyConditionExpression: &condition, ExpressionAttributeNames: names, ExpressionAttributeValues: values}
 	var items []item
 	for {
@@ -148,6 +167,30 @@ func (b *backend) transact(ctx context.Context, changes ...change) error {
 		return out, err
 	})
 	return err
+}
+
+// updateEach applies as many updates as fit in a transaction, and passes over those whose condition is false.
+func (b *backend) updateEach(ctx context.Context, changes []change) error {
+	for len(changes) > 1 {
+		err := b.transact(ctx, changes...)
+		canceled, ok := errors.AsType[*types.TransactionCanceledException](err)
+		if !ok || !isConditionFailure(err) || len(canceled.CancellationReasons) != len(changes) {
+			return err
+		}
+		var left []change
+		for i, reason := range canceled.CancellationReasons {
+			if aws.ToString(reason.Code) != "ConditionalCheckFailed" {
+				left = append(left, changes[i])
+			}
+		}
+		changes = left
+	}
+	if len(changes) == 1 {
+		if _, err := b.update(ctx, changes[0]); !isConditionFailure(err) {
+			return err
+		}
+	}
+	return nil
 }
 
 // removeAll deletes items whose keys are never used again.

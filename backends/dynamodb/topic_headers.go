@@ -3,6 +3,7 @@ package dynamodb
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/driver"
@@ -44,6 +45,24 @@ func (b *backend) readHeader(ctx context.Context, name string) (topicHeader, err
 		return topicHeader{}, err
 	}
 	return b.noteHeader(name, found[headerKey(name)]), nil
+}
+
+// readHeaders reads the headers of topics, whose names may repeat.
+func (b *backend) readHeaders(ctx context.Context, names []string) (map[string]topicHeader, error) {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	keys := make([]key, len(names))
+	for i, name := range names {
+		keys[i] = headerKey(name)
+	}
+	found, err := b.getWhole(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	headers := make(map[string]topicHeader, len(names))
+	for _, name := range names {
+		headers[name] = b.noteHeader(name, found[headerKey(name)])
+	}
+	return headers, nil
 }
 
 // checkSameTopic checks that the topic has not been deleted since h was read. If so, an item that

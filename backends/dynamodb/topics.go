@@ -60,7 +60,7 @@ func (b *backend) GetTopic(ctx context.Context, name string) (metastore.Topic, e
 }
 
 func (b *backend) ListTopics(ctx context.Context) ([]metastore.Topic, error) {
-	items, err := b.listWhole(ctx, topicsPK)
+	items, err := b.listWhole(ctx, under(topicsPK, ""))
 	topics := make([]metastore.Topic, len(items))
 	for i, it := range items {
 		topics[i] = topicOf(it)
@@ -105,6 +105,9 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 		if err := b.sweep(ctx, strings.TrimPrefix(it.key().sk, trashPrefix)); err != nil {
 			return err
 		}
+	}
+	if err := b.sweepPins(ctx, name); err != nil {
+		return err
 	}
 	if err := b.removeAll(ctx, trash); err != nil || h.id != "" {
 		return err
