@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -41,6 +42,24 @@ func TestLookingLeavesASQLiteFileAsItWas(t *testing.T) {
 				}
 				assert.Contains(t, run(t, "export", "--allow-live", "--dsn", dsn).ok(t), `"orders"`)
 				assert.Equal(t, before, testenv.Digests(t, folder), "%s %v export", journalMode, modes)
+			}
+		}
+	})
+}
+
+func TestAReadOnlySQLiteFileOpensWithoutTheAdditions(t *testing.T) {
+	testenv.SQLite.Server(t)
+	testenv.Unprivileged(t, func() {
+		for _, journalMode := range []string{"delete", "wal"} {
+			s := withoutAdditions(t, testenv.SQLite)
+			s.exec(`PRAGMA journal_mode = ` + journalMode)
+			require.NoError(t, s.db.Close())
+			folder := filepath.Dir(strings.TrimPrefix(s.dsn, "sqlite:"))
+			before := testenv.Digests(t, folder)
+			for _, modes := range [][2]os.FileMode{{0o400, 0o700}, {0o400, 0o500}, {0o600, 0o500}} {
+				testenv.Chmod(t, folder, modes[0], modes[1])
+				assertOpensButCannotMigrate(t, s.dsn, "001_notifications.sql", "permission denied")
+				assert.Equal(t, before, testenv.Digests(t, folder), "%s %v", journalMode, modes)
 			}
 		}
 	})

@@ -44,6 +44,16 @@ func TestARunningHandleUsesTheAdditionsOnceTheyAreThere(t *testing.T) {
 	assert.NoError(t, store.DeleteTopic(ctx, "orders"))
 }
 
+func TestALockHeldElsewhereDoesNotStopAStoreWithoutTheAdditionsFromOpening(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "meta.db")
+	testenv.Open(t, "sqlite:"+path)
+	db := openRaw(t, path)
+	exec(t, db, dropAdditions+`; BEGIN IMMEDIATE`)
+	_, err := testenv.Open(t, "sqlite:"+path+"?busy_timeout=20ms").GetPlacement(t.Context(), nil)
+	assert.ErrorIs(t, err, metastore.ErrIncompatible)
+	exec(t, db, `ROLLBACK`)
+}
+
 func TestAPinLeftBehindNeverShowsAndDeleteTopicRemovesPins(t *testing.T) {
 	ctx, path := t.Context(), filepath.Join(t.TempDir(), "meta.db")
 	store, db := testenv.Open(t, "sqlite:"+path), openRaw(t, path)
