@@ -1,6 +1,7 @@
 package httpconn
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"net/http"
@@ -37,9 +38,9 @@ type laneTotal struct{ active, busyLanes int }
 type server struct {
 	connections atomic.Int64
 
-	mu                 sync.Mutex
-	transports         map[*Transport]struct{}
-	data, coordination laneTotal
+	mu                                   sync.Mutex
+	transports                           map[*Transport]struct{}
+	data, coordination, reads, longPolls laneTotal
 	// peak is the most coordination turns that were under way lately, and peakAt is when.
 	peak   int
 	peakAt time.Time
@@ -61,6 +62,7 @@ func (t *Transport) join() {
 		servers.byName[t.opts.Server] = s
 	}
 	t.server, t.data.total, t.coordination.total = s, &s.data, &s.coordination
+	t.reads.total, t.longPolls.total = &s.reads, &s.longPolls
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.transports[t] = struct{}{}
@@ -80,12 +82,41 @@ func (t *Transport) quit() {
 // admitted is the key that marks a context as having its turn in a lane.
 type admitted struct{ lane *lane }
 
+func (l *lane) admits(ctx context.Context) bool { return ctx.Value(admitted{l}) != nil }
+
+type reading struct{}
+
+// Reading marks a context as that of a read. Coordination that only reads has a lane of its own:
+// there is much of it even at rest, so heartbeats must not queue behind it, nor data make way for it.
+// The mark has no effect on data, or on a read within a turn that [Transport.Admit] gave to a write.
+func Reading(ctx context.Context) context.Context {
+	return context.WithValue(ctx, reading{}, reading{})
+}
+
+// ReserveLongPoll takes a place for requests that the server holds on purpose, or reports that none
+// is free. Requests made one after another under the context that it returns wait for no turn, and
+// their silence casts no suspicion. The caller must call leave.
+func (t *Transport) ReserveLongPoll(ctx context.Context) (_ context.Context, leave func(), ok bool) {
+	l := &t.longPolls
+	t.server.mu.Lock()
+	defer t.server.mu.Unlock()
+	if l.total.active >= t.opts.LongPollLimit {
+		return ctx, nil, false
+	}
+	l.add(1)
+	return context.WithValue(ctx, admitted{l}, l), func() {
+		t.server.mu.Lock()
+		defer t.server.mu.Unlock()
+		l.add(-1)
+	}, true
+}
+
 // Admit waits for a turn in the context's lane. Requests made one after another under the context
 // that it returns share that turn, so a write does not queue again while what was read for it goes
 // stale. The caller must call leave. RoundTrip admits a request that has no turn.
 func (t *Transport) Admit(ctx context.Context) (_ context.Context, leave func(), err error) {
 	l := t.lane(ctx)
-	if ctx.Value(admitted{l}) != nil {
+	if l.admits(ctx) {
 		return ctx, func() {}, nil
 	}
 	turn := make(chan struct{})
@@ -133,6 +164,7 @@ func (t *Transport) await(ctx context.Context, turn <-chan struct{}) error {
 // turns under way, and the end of each calls dispatch again. server.mu is held.
 func (t *Transport) dispatch() {
 	t.coordination.fill(t.opts.CoordinationLimit)
+	t.reads.fill(cmp.Or(t.opts.ReadLimit, t.opts.CoordinationLimit))
 	s := t.server
 	if now := time.Now(); s.coordination.active >= s.peak || now.Sub(s.peakAt) > peakMemory {
 		s.peak, s.peakAt = s.coordination.active, now

@@ -72,7 +72,7 @@ func (p *pool) tracking(dial dialFunc) dialFunc {
 }
 
 // makeRoom closes the idle connections of the server's other Transports, if the process has as
-// many connections as it may have requests.
+// many connections as it may have requests of data and coordination.
 func (t *Transport) makeRoom() {
 	if t.server.connections.Load() < int64(t.opts.DataLimit+t.opts.CoordinationLimit) {
 		return
@@ -90,6 +90,7 @@ func (t *Transport) makeRoom() {
 func (t *Transport) closeIdle() {
 	t.data.pool.transport.CloseIdleConnections()
 	t.coordination.pool.transport.CloseIdleConnections()
+	t.longPolls.pool.transport.CloseIdleConnections()
 }
 
 func (p *pool) empty() bool {

@@ -22,6 +22,7 @@ const (
 	// Coordination keeps a few connections, so that it works on a server that accepts no more.
 	coordinationIdleTimeout = 90 * time.Second
 	coordinationIdleLimit   = 8
+	longPollIdleTimeout     = 2 * time.Second
 )
 
 var (
@@ -42,6 +43,10 @@ type Options struct {
 	Borrowed http.RoundTripper
 	// DataLimit and CoordinationLimit are how many requests of each kind may be under way.
 	DataLimit, CoordinationLimit int
+	// ReadLimit is the same for the coordination that [Reading] marks. 0 means CoordinationLimit.
+	ReadLimit int
+	// LongPollLimit is how many places [Transport.ReserveLongPoll] may give out.
+	LongPollLimit int
 	// DataIdleTimeout is how long a data connection is kept unused. 0 means as for coordination.
 	DataIdleTimeout time.Duration
 	// Server, if set, makes the limits those of all the process's Transports that name it.
@@ -52,12 +57,12 @@ type Options struct {
 
 // Transport is the RoundTripper. It returns a reply only once it has read the whole body.
 type Transport struct {
-	opts               Options
-	server             *server
-	data, coordination lane
-	life               context.Context
-	end                context.CancelFunc
-	running            sync.WaitGroup // requests, dials and pings
+	opts                                 Options
+	server                               *server
+	data, coordination, reads, longPolls lane
+	life                                 context.Context
+	end                                  context.CancelFunc
+	running                              sync.WaitGroup // requests, dials and pings
 
 	mu       sync.Mutex
 	requests map[*request]struct{}
@@ -79,23 +84,30 @@ func New(opts Options) *Transport {
 	t.life, t.end = context.WithCancel(context.Background())
 	t.data.pool = t.newPool(opts.DataLimit, cmp.Or(opts.DataIdleTimeout, coordinationIdleTimeout))
 	t.coordination.pool = t.newPool(coordinationIdleLimit, coordinationIdleTimeout)
+	t.longPolls.pool = t.newPool(opts.LongPollLimit, longPollIdleTimeout)
 	t.witness.pool = t.newPool(1, 0)
-	t.data.next, t.coordination.next = t.data.pool.transport, t.coordination.pool.transport
+	t.data.next, t.coordination.next, t.longPolls.next = t.data.pool.transport, t.coordination.pool.transport, t.longPolls.pool.transport
 	if opts.Borrowed != nil {
 		t.data.next = opts.Borrowed
 		if plain, _ := opts.Borrowed.(*http.Transport); plain != opts.Template {
-			t.coordination.next = opts.Borrowed
+			t.coordination.next, t.longPolls.next = opts.Borrowed, opts.Borrowed
 		}
 	}
+	t.reads.next = t.coordination.next
 	t.join()
 	return t
 }
 
 func (t *Transport) lane(ctx context.Context) *lane {
-	if driver.IsCoordination(ctx) {
-		return &t.coordination
+	switch {
+	case t.longPolls.admits(ctx):
+		return &t.longPolls
+	case !driver.IsCoordination(ctx):
+		return &t.data
+	case ctx.Value(reading{}) != nil && !t.coordination.admits(ctx):
+		return &t.reads
 	}
-	return &t.data
+	return &t.coordination
 }
 
 // RoundTrip sends a request in the lane that its context names.
@@ -112,16 +124,20 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, errors.Join(ErrClosed, closeBody(req))
 	}
 	defer t.untrack(r)
-	defer t.watch(req.URL)()
+	l := t.lane(ctx)
+	expectsReply := l != &t.longPolls
+	if expectsReply {
+		defer t.watch(req.URL)()
+	}
 
 	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { t.gotConn(r, info) }})
-	reply, err := exchange(t.lane(ctx).next, req.WithContext(traced))
+	reply, err := exchange(l.next, req.WithContext(traced))
 	switch cause := context.Cause(ctx); {
 	case err == nil:
 		t.keepWitness(ctx, r, req.URL)
 	case errors.Is(cause, ErrSilent), errors.Is(cause, ErrClosed):
 		err = cause
-	case errors.Is(cause, context.DeadlineExceeded): // a short deadline would hide every stall
+	case expectsReply && errors.Is(cause, context.DeadlineExceeded): // a short deadline would hide every stall
 		t.suspect(req.URL)
 	}
 	return reply, err
@@ -187,7 +203,7 @@ func (t *Transport) Close() {
 	t.mu.Unlock()
 	t.running.Wait()
 	t.quit()
-	for _, p := range []*pool{t.data.pool, t.coordination.pool, t.witness.pool} {
+	for _, p := range []*pool{t.data.pool, t.coordination.pool, t.longPolls.pool, t.witness.pool} {
 		p.close()
 	}
 }

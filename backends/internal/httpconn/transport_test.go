@@ -68,7 +68,7 @@ func newFixture(t *testing.T, mode string) *fixture {
 	template, ok := server.Client().Transport.(*http.Transport)
 	require.True(t, ok)
 	template.MaxIdleConnsPerHost = limit
-	opts := Options{Template: template, DataLimit: limit, CoordinationLimit: limit, PingPath: "/ping"}
+	opts := Options{Template: template, DataLimit: limit, CoordinationLimit: limit, LongPollLimit: 1, PingPath: "/ping"}
 	switch mode {
 	case "borrowed":
 		template.MaxConnsPerHost, opts.Borrowed = limit, template
@@ -113,6 +113,47 @@ func TestCoordinationPassesAndSlowRequestsAreNotCut(t *testing.T) {
 		assert.EqualValues(t, limit, f.held.Load())
 		close(f.release)
 		wait()
+	})
+}
+
+func TestReadsOfCoordinationHoldUpNeitherHeartbeatsNorData(t *testing.T) {
+	t.Parallel()
+	f, coordination := newFixture(t, "own"), mark.Coordination(t.Context())
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer close(f.release)
+	for range 2 * limit {
+		callers.Go(func() { assert.NoError(t, f.put(Reading(coordination), "/hold")) })
+	}
+	require.Eventually(t, func() bool { return f.held.Load() == limit }, patience, poll)
+	for range limit {
+		callers.Go(func() { assert.NoError(t, f.put(t.Context(), "/hold")) })
+	}
+	require.Eventually(t, func() bool { return f.held.Load() == 2*limit }, patience, poll, "data has all its turns")
+
+	turn, leave, err := f.Admit(coordination)
+	require.NoError(t, err)
+	defer leave()
+	require.NoError(t, f.put(Reading(turn), "/"), "a write's own read shares its turn")
+}
+
+func TestLongPollsAreBoundedAndCastNoSuspicion(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, f *fixture) {
+		ctx, leave, ok := f.ReserveLongPoll(t.Context())
+		require.True(t, ok)
+		_, _, ok = f.ReserveLongPoll(t.Context())
+		require.False(t, ok)
+
+		ctx, cancel := context.WithTimeout(ctx, stallAfter*3/2)
+		defer cancel()
+		require.ErrorIs(t, f.put(ctx, "/hold"), context.DeadlineExceeded)
+		f.mu.Lock()
+		assert.Greater(t, time.Since(f.witness.examinedAt), stallAfter*3/2)
+		f.mu.Unlock()
+
+		leave()
+		_, _, ok = f.ReserveLongPoll(t.Context())
+		require.True(t, ok)
 	})
 }
 
