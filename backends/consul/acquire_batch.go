@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -11,10 +12,6 @@ import (
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/batch"
 )
-
-// parallelChunks is how many of a batch's transactions are sent at once, so that the leader can put
-// several in one disk write.
-const parallelChunks = 8
 
 func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.LeaseKey, agentID string, ttl time.Duration) ([]metastore.PartitionLease, error) {
 	c := b.claimant(agentID, ttl)
@@ -53,6 +50,11 @@ func (b *backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 		workers.Wait()
 		if len(panics) > 0 {
 			panic(<-panics)
+		}
+		// A batch that gets nothing reports skew too, so that a caller can ask whether grants are
+		// refused without taking a lease.
+		if len(got) > 0 && !slices.ContainsFunc(got, func(l metastore.PartitionLease) bool { return l.Epoch != 0 }) {
+			skewed = cmp.Or(skewed, b.skew.Check())
 		}
 		return cmp.Or(failure, skewed, c.dropExpired(got))
 	})

@@ -133,9 +133,43 @@ func (b *backend) ListAgents(ctx context.Context, filter metastore.AgentFilter) 
 	return all, err
 }
 
-// DeregisterAgent writes no lease: without the registration none is live, and destroying the
-// session unlocks them all.
+func (b *backend) RenewSession(ctx context.Context, agentID string, metadata map[string]string) error {
+	key, registration := b.key(agents, agentID), b.key(registrations, agentID)
+	hasSession := func(v view, _ time.Time) bool { return v.session(registration) != "" }
+	return b.update(ctx, []string{key, registration}, hasSession, func(ctx context.Context, v view, now time.Time) ([]*api.KVTxnOp, error) {
+		stored, err := decode[agentRecord](v, key)
+		if err != nil || v[key] == nil {
+			return nil, cmp.Or(err, driver.NoAgent(agentID))
+		}
+		renewed, store, err := driver.RenewSession(stored.info(), metadata, now)
+		if !store {
+			return nil, err
+		}
+		// The swap keeps the verdict of driver.RenewSession. The check notices that Consul's session has ended.
+		swap := v.swap(key, encode(agentRecord(renewed)))
+		if !hasSession(v, now) {
+			return nil, b.commitWithSession(ctx, v, agentID, swap)
+		}
+		if !now.Truncate(sessionRenewalPeriod).Equal(stored.LastHeartbeat.Truncate(sessionRenewalPeriod)) {
+			err = b.renewSession(ctx, v.session(registration))
+		}
+		return []*api.KVTxnOp{swap, v.check(registration)}, err
+	})
+}
+
+func (b *backend) ReadClock(context.Context) (time.Time, error) { return b.now(), nil }
+
+func (b *backend) ExpireAgent(ctx context.Context, seen metastore.AgentInfo) error {
+	return b.deregister(ctx, seen.ID, func(stored metastore.AgentInfo) error { return driver.CheckUnchanged(seen, stored) })
+}
+
 func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
+	return b.deregister(ctx, id, func(metastore.AgentInfo) error { return nil })
+}
+
+// deregister removes an agent unless check objects to its record. It writes no lease: without the
+// registration none is live, and destroying the session unlocks them all.
+func (b *backend) deregister(ctx context.Context, id string, check func(stored metastore.AgentInfo) error) error {
 	key := b.key(agents, id)
 	return b.retry(ctx, func(ctx context.Context) error {
 		v, err := b.read(ctx, b.agentKeys(id)...)
@@ -143,7 +177,7 @@ func (b *backend) DeregisterAgent(ctx context.Context, id string) error {
 			return err
 		}
 		stored, err := decode[agentRecord](v, key)
-		if err != nil {
+		if err := cmp.Or(err, check(stored.info())); err != nil {
 			return err
 		}
 		ops, session := b.unregister(v, id)

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -25,7 +26,7 @@ import (
 
 const (
 	// These limits are those of a whole process, since an agent allows 200 connections from one address.
-	dataLimit, coordinationLimit = 64, 32
+	dataLimit, coordinationLimit, readLimit, watchLimit = 64, 32, 24, 24
 
 	tokenHeader = "X-Consul-Token" //nolint:gosec // This is the name of a header.
 
@@ -65,7 +66,7 @@ func newAgentClient(config api.Config, headers func() http.Header, borrow bool) 
 	plain, _ := given.(*http.Transport)
 	opts := httpconn.Options{
 		Template:  cmp.Or(plain, config.Transport, new(http.Transport)),
-		DataLimit: dataLimit, CoordinationLimit: coordinationLimit,
+		DataLimit: dataLimit, CoordinationLimit: coordinationLimit, ReadLimit: readLimit, LongPollLimit: watchLimit,
 		DataIdleTimeout: 2 * time.Second, // idle connections count against the agent's limit
 		Server:          "consul " + config.Address, PingPath: config.PathPrefix + "/v1/status/leader",
 	}
@@ -80,9 +81,12 @@ func newAgentClient(config api.Config, headers func() http.Header, borrow bool) 
 // request is one call of Consul's HTTP API.
 type request struct {
 	method, path string
+	query        url.Values
 	body         []byte
-	// consistent asks for a leader that has confirmed that it still leads.
+	// consistent marks a read, and asks for a leader that has confirmed that it still leads.
 	consistent bool
+	// blocking says that the agent may hold the request, which makes its Date useless.
+	blocking bool
 	// repeatable says that it does no harm if the request applies twice.
 	repeatable bool
 	// alsoAnswer is a status other than 200 that is an answer rather than a failure.
@@ -93,6 +97,15 @@ type reply struct {
 	status int
 	header http.Header
 	body   []byte
+}
+
+// index returns the Raft index of what a GET has read.
+func (r reply) index() (uint64, error) {
+	index, err := strconv.ParseUint(r.header.Get("X-Consul-Index"), 10, 64)
+	if err != nil {
+		return 0, driver.Unavailable(fmt.Errorf("the reply, with status %d, is not one of Consul's: it has no index", r.status))
+	}
+	return index, nil
 }
 
 // admit waits for a turn in the context's lane. See [httpconn.Transport.Admit].
@@ -107,6 +120,9 @@ func (c *agentClient) admit(ctx context.Context) (_ context.Context, leave func(
 // do sends a request, and sends it again for as long as that is safe and may help. It keeps its
 // turn meanwhile, so that the callers who wait do not add to the load of a struggling agent.
 func (c *agentClient) do(ctx context.Context, r request) (reply, error) {
+	if r.consistent {
+		ctx = httpconn.Reading(ctx)
+	}
 	ctx, leave, err := c.admit(ctx)
 	if err != nil {
 		return reply{}, err
@@ -156,7 +172,7 @@ func (c *agentClient) send(ctx context.Context, r request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if c.dates != nil {
+	if c.dates != nil && !r.blocking {
 		c.dates.Observe(response.Header.Get("Date"), sent, time.Now())
 	}
 	body, err := io.ReadAll(response.Body)
@@ -166,13 +182,16 @@ func (c *agentClient) send(ctx context.Context, r request) (reply, error) {
 	if response.StatusCode != http.StatusOK && response.StatusCode != r.alsoAnswer {
 		return reply{}, statusError(response.StatusCode, body, req.Header)
 	}
-	c.lastReply.Store(time.Now().UnixNano())
+	if !r.blocking {
+		c.lastReply.Store(time.Now().UnixNano())
+	}
 	return reply{response.StatusCode, response.Header, body}, nil
 }
 
 // build applies every setting of the client but its namespace and partition. See ignoredScope.
 func (c *agentClient) build(ctx context.Context, r request) (*http.Request, error) {
 	target, query := c.base, url.Values{}
+	maps.Copy(query, r.query)
 	if c.config.Datacenter != "" {
 		query.Set("dc", c.config.Datacenter)
 	}

@@ -22,6 +22,10 @@
 //	agents/AGENT                the agent and its last heartbeat
 //	registrations/AGENT         locked by the agent's session; heartbeats leave it alone
 //	addresses/ADDRESS           the ID of the agent that has it
+//	channels/CHANNEL            the last token
+//	drains/NAME                 a drain
+//	pins/SCOPE/TOPIC/P          a pin, with its topic's ID
+//	pinned/TOPIC/SCOPE          shows DeleteTopic where the topic has had pins
 //
 // # Why it is correct
 //
@@ -47,11 +51,17 @@
 // Fenced writes check a lease key but never write it, so no number of them can make a renewal's
 // compare-and-swap fail.
 //
+// Pins are the exception to one transaction: a topic may have them in any number of scopes, so they
+// are removed after it. A pin whose topic ID is not the header's is never shown.
+//
+// FindAgents skips the agents that a handle knows not to match (see roster), and waiters share
+// blocking queries (see notifier).
+//
 // Consul lists by prefix only, so each partition has a two-level index of its segments, changed in
 // the transaction that changes them. See page.
 //
 // # Connections
 //
-// Requests go through package httpconn, which gives coordination a lane of its own and replaces
+// Requests go through package httpconn, which gives coordination lanes of its own and replaces
 // connections that have gone silent.
 package consul

@@ -2,7 +2,6 @@ package consul
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"net"
 	"net/http"
@@ -118,6 +117,10 @@ type proxy struct {
 	// skew is added to each reply's Date.
 	skew        atomic.Int64
 	connections atomic.Int64
+	// answered counts the reads of channels that the server has answered, blocking queries aside.
+	answered atomic.Int64
+	// replyBytes sums the bodies of the server's replies, pings aside.
+	replyBytes atomic.Int64
 
 	mu     sync.Mutex
 	seen   []exchange
@@ -167,7 +170,7 @@ func (p *proxy) drain() []exchange {
 
 func (p *proxy) forward(e exchange) (*http.Response, error) {
 	cfg := p.upstream.cfg.ClientConfig
-	request, err := http.NewRequestWithContext(context.Background(), e.method, cfg.Scheme+"://"+cfg.Address+e.uri, bytes.NewReader(e.body))
+	request, err := http.NewRequestWithContext(p.upstream.tb.Context(), e.method, cfg.Scheme+"://"+cfg.Address+e.uri, bytes.NewReader(e.body))
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +207,13 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Date", time.Now().Add(time.Duration(p.skew.Load())).UTC().Format(http.TimeFormat))
 	w.WriteHeader(reply.StatusCode)
-	_, _ = io.Copy(w, reply.Body)
+	size, _ := io.Copy(w, reply.Body)
+	if !to("/v1/status/leader")(e) {
+		p.replyBytes.Add(size)
+	}
+	if strings.Contains(e.uri, string(channels)) && !e.isWatch() {
+		p.answered.Add(1)
+	}
 }
 
 func errOf[T any](_ T, err error) error { return err }

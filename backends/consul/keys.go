@@ -36,9 +36,17 @@ const (
 	agents        folder = "agents/"
 	registrations folder = "registrations/"
 	addresses     folder = "addresses/"
+	channels      folder = "channels/"
+	drains        folder = "drains/"
+	pins          folder = "pins/"
+	pinnedScopes  folder = "pinned/"
 )
 
-var allFolders = []folder{topics, topicHeaders, watermarks, segments, pages, offsets, leases, agents, registrations, addresses}
+var (
+	mainFolders = []folder{topics, topicHeaders, watermarks, segments, pages, offsets, leases, agents, registrations, addresses}
+	// placementFolders are usually empty, so finding them so is no reason to suspect an ACL.
+	placementFolders = []folder{drains, pins}
+)
 
 var prefixPattern = regexp.MustCompile(`^([A-Za-z0-9_-][A-Za-z0-9_.-]*/)+$`)
 
@@ -65,15 +73,15 @@ func (l layout) key(f folder, name string) string { return l.all(f) + escape(nam
 func (l layout) dir(f folder, name string) string { return l.all(f) + escape(name) + "/" }
 
 func (l layout) folders() []string {
-	paths := make([]string, len(allFolders))
-	for i, f := range allFolders {
-		paths[i] = l.all(f)
+	var paths []string
+	for _, f := range slices.Concat(mainFolders, placementFolders) {
+		paths = append(paths, l.all(f))
 	}
 	return paths
 }
 
-func (l layout) isFolder(path string) bool {
-	return slices.Contains(allFolders, folder(strings.TrimPrefix(path, l.root)))
+func (l layout) isMainFolder(path string) bool {
+	return slices.Contains(mainFolders, folder(strings.TrimPrefix(path, l.root)))
 }
 
 func (l layout) watermarkKey(topic string, partition int32) string {
@@ -84,11 +92,24 @@ func (l layout) partitionDir(f folder, topic string, partition int32) string {
 	return l.dir(f, topic) + partitionName(partition) + "/"
 }
 
-func (l layout) scopeDir(f folder, topic, group string) string {
+func scopeName(group string) string {
 	if group == "" {
-		return l.dir(f, topic) + leaderScope + "/"
+		return leaderScope
 	}
-	return l.dir(f, topic) + groupScope + escape(group) + "/"
+	return groupScope + escape(group)
+}
+
+func (l layout) scopeDir(f folder, topic, group string) string {
+	return l.dir(f, topic) + scopeName(group) + "/"
+}
+
+// pinsOf is the folder of a group's pins. The group comes first, so that one prefix finds them all.
+func (l layout) pinsOf(group string) string { return l.all(pins) + scopeName(group) + "/" }
+
+func (l layout) pinDir(topic, group string) string { return l.pinsOf(group) + escape(topic) + "/" }
+
+func (l layout) pinKey(key metastore.LeaseKey) string {
+	return l.pinDir(key.Topic, key.ConsumerGroup) + partitionName(key.Partition) + suffix
 }
 
 // scopedKey is the key of a lease or an offset.

@@ -2,6 +2,7 @@ package consul
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -101,18 +102,6 @@ func (b *backend) GetPartitionLease(ctx context.Context, key metastore.LeaseKey)
 	return term.PartitionLease, nil
 }
 
-func (b *backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	headerKey, path := b.key(topicHeaders, lease.Topic), b.scopedKey(leases, lease.LeaseKey)
-	released := encode(termRecord{Epoch: lease.Epoch})
-	release := func(_ context.Context, v view, _ time.Time) ([]*api.KVTxnOp, error) {
-		if _, err := b.checkFence(v, lease.Topic, lease.Partition, lease.Fence()); err != nil || slices.Equal(v[path].Value, released) {
-			return nil, err
-		}
-		return append(v.swapLocked(path, released, ""), v.check(headerKey)), nil
-	}
-	return b.update(ctx, []string{headerKey, path}, anyHints, release)
-}
-
 func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
 	headerPath, dir := b.all(topicHeaders), b.all(leases)
 	if filter.Topic != "" {
@@ -121,13 +110,47 @@ func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.Leas
 			dir = b.scopeDir(leases, filter.Topic, *filter.ConsumerGroup)
 		}
 	}
+	paths, allHolders := []string{headerPath, dir}, false
+	if filter.AgentID != "" {
+		paths = append(paths, b.key(registrations, filter.AgentID))
+	} else if allHolders = filter.Topic == "" || filter.ConsumerGroup == nil; allHolders {
+		paths = append(paths, b.all(registrations))
+	}
 	now := b.now()
-	v, err := b.read(ctx, headerPath, dir, b.all(registrations))
+	v, err := b.read(ctx, paths...)
 	if err != nil {
 		return nil, err
 	}
+	terms, err := b.termsUnder(v, dir)
+	if err != nil {
+		return nil, err
+	}
+	var unread []string
+	for _, term := range terms {
+		id := term.LeaderAgentID
+		if !allHolders && term.Running(now) && (filter.AgentID == "" || filter.AgentID == id) && b.incarnation(v, id) == 0 {
+			unread = append(unread, id)
+		}
+	}
+	holders, err := b.readNamed(ctx, registrations, unread) // see holders for why a later read will do
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(v, holders)
+	var listed []metastore.PartitionLease
+	for _, term := range terms {
+		if lease, ok := term.Listed(filter, b.incarnation(v, term.LeaderAgentID), now); ok {
+			listed = append(listed, lease)
+		}
+	}
+	slices.SortFunc(listed, driver.CompareLeases)
+	return listed, nil
+}
+
+// termsUnder returns the terms in a folder of a view that also has their topics' headers.
+func (b *backend) termsUnder(v view, dir string) ([]driver.Term, error) {
 	var (
-		listed []metastore.PartitionLease
+		terms  []driver.Term
 		header topicHeader
 	)
 	for _, path := range v.under(dir) {
@@ -142,10 +165,7 @@ func (b *backend) ListPartitionLeases(ctx context.Context, filter metastore.Leas
 		if err != nil {
 			return nil, err
 		}
-		if lease, ok := term.Listed(filter, b.incarnation(v, term.LeaderAgentID), now); ok {
-			listed = append(listed, lease)
-		}
+		terms = append(terms, term)
 	}
-	slices.SortFunc(listed, driver.CompareLeases)
-	return listed, nil
+	return terms, nil
 }

@@ -43,10 +43,12 @@ type Config struct {
 
 type backend struct {
 	layout
-	client *agentClient
-	now    func() time.Time
-	skew   *skew.Guard
-	hints  hints
+	client   *agentClient
+	now      func() time.Time
+	skew     *skew.Guard
+	hints    hints
+	roster   rosterCache
+	notifier *notifier
 	// partlyHidden is set if ACLs denied one of the folders when the store was opened.
 	partlyHidden bool
 	// minSessionTTL is the servers' session_ttl_min, once a refusal has shown it.
@@ -58,8 +60,13 @@ type backend struct {
 }
 
 var (
-	_ metastore.TopicUpdater = (*backend)(nil)
-	_ metastore.LeaseBatcher = (*backend)(nil)
+	_ metastore.TopicUpdater    = (*backend)(nil)
+	_ metastore.LeaseBatcher    = (*backend)(nil)
+	_ metastore.LeaseReleaser   = (*backend)(nil)
+	_ metastore.AgentFinder     = (*backend)(nil)
+	_ metastore.SessionKeeper   = (*backend)(nil)
+	_ metastore.Notifier        = (*backend)(nil)
+	_ metastore.PlacementKeeper = (*backend)(nil)
 )
 
 // New opens a store on a client that the service already has. It changes nothing of the client,
@@ -109,7 +116,7 @@ func open(ctx context.Context, source string, opts metastore.Options) (metastore
 // it is opened with a warning.
 func attach(ctx context.Context, client *agentClient, cfg Config, opts metastore.Options, unheeded []string) (metastore.MetadataStore, error) {
 	keys, err := newLayout(cfg.Prefix)
-	b := &backend{layout: keys, client: client, now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
+	b := &backend{layout: keys, client: client, notifier: newNotifier(client), now: driver.Clock(opts.Now), skew: skew.New(cfg.MaxClockSkew, opts)}
 	if cfg.ClientConfig != nil {
 		client.dates = b.skew
 	}
@@ -205,6 +212,7 @@ func (b *backend) Close() error {
 	b.mu.Lock()
 	b.closed = true
 	b.mu.Unlock()
+	b.notifier.close()
 	b.cleanUps.Wait()
 	b.client.transport.Close()
 	return nil

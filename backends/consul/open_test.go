@@ -207,6 +207,10 @@ func TestACLs(t *testing.T) {
 	p := newProxy(t, readOnly)
 	reader := testenv.Open(t, p.dsn)
 	assert.NoError(t, errOf(reader.FindSegmentForOffset(ctx, "orders", 0, 1)))
+	require.NoError(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: "member", Metadata: map[string]string{"k": "v"}}))
+	found, err := reader.FindAgents(ctx, "k", "v")
+	require.NoError(t, err, "finding agents needs no right to list")
+	assert.Len(t, found, 1)
 	p.drain()
 	denied(reader.DeleteTopic(ctx, "orders"))
 	assert.Equal(t, 1, count(p.drain(), exchange.isWrite), "a denial is not retried")
@@ -215,6 +219,21 @@ func TestACLs(t *testing.T) {
 	for _, id := range []string{"new", "filler"} {
 		denied(testenv.Open(t, noSessions).RegisterAgent(ctx, metastore.AgentInfo{ID: id}))
 	}
+
+	rules := keyRule
+	for _, f := range []folder{channels, drains, pins, pinnedScopes} {
+		rules += fmt.Sprintf("key_prefix %q { policy = \"deny\" }\n", root.all(f))
+	}
+	narrow, _ := grant(rules)
+	limited := testenv.Open(t, narrow)
+	require.NoError(t, errOf(limited.CreateTopic(ctx, metastore.Topic{Name: "pinned", PartitionCount: 1})))
+	require.NoError(t, store.SetPin(ctx, metastore.LeaseKey{Topic: "pinned"}, "a"))
+	denied(errOf(limited.GetPlacement(ctx, nil)))
+	denied(limited.SetDrain(ctx, "a", true))
+	denied(limited.Notify(ctx, "c", "x"))
+	denied(errOf(limited.AwaitNotification(ctx, "c", "", 0)))
+	assert.NoError(t, limited.DeleteTopic(ctx, "pinned"))
+	assert.ErrorIs(t, limited.DeleteTopic(ctx, "pinned"), metastore.ErrNotFound)
 
 	const denyTopics = `key_prefix "metastore/topics/" { policy = "deny" }`
 	partial, _ := grant(keyRule + denyTopics)
@@ -225,7 +244,7 @@ func TestACLs(t *testing.T) {
 	assert.ErrorIs(t, errOf(blind.GetAgent(ctx, "nobody")), metastore.ErrNotFound)
 
 	policy.Rules = keyRule + denyTopics
-	_, _, err := root.ACL().PolicyUpdate(policy, nil)
+	_, _, err = root.ACL().PolicyUpdate(policy, nil)
 	require.NoError(t, err)
 	denied(errOf(store.ListTopics(ctx)))
 

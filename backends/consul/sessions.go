@@ -18,6 +18,10 @@ import (
 // cleanUpTimeout bounds the destruction of a session. A session that is missed ends by its TTL.
 const cleanUpTimeout = 5 * time.Second
 
+// sessionRenewalPeriod divides time into periods. Of RenewSession's heartbeats only the first in
+// each renews Consul's session, whose TTL is six periods or more, so the others are one request.
+const sessionRenewalPeriod = metastore.HeartbeatTimeout / 6
+
 // minTTLPattern finds session_ttl_min in the refusal of a shorter TTL. Only the servers know that
 // setting, and no endpoint reports it to a token with the store's rights.
 var minTTLPattern = regexp.MustCompile(`Invalid Session TTL .*\[([0-9a-z.]+)=`)

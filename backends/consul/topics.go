@@ -3,6 +3,8 @@ package consul
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -112,18 +114,32 @@ func (b *backend) UpdateTopic(ctx context.Context, name string, update metastore
 }
 
 func (b *backend) DeleteTopic(ctx context.Context, name string) error {
-	key := b.key(topicHeaders, name)
-	return b.update(ctx, []string{key}, nil, func(_ context.Context, v view, _ time.Time) ([]*api.KVTxnOp, error) {
-		if v[key] == nil {
-			return nil, driver.ErrNoTopic
+	key, listPinned := b.key(topicHeaders, name), getTree(b.dir(pinnedScopes, name))
+	var results []*api.KVPair
+	err := b.retry(ctx, func(ctx context.Context) error {
+		v, err := b.read(ctx, key)
+		if err != nil || v[key] == nil {
+			return cmp.Or(err, driver.ErrNoTopic)
 		}
 		// The value must be new each time, or Consul leaves the key's index as it is.
 		ops := []*api.KVTxnOp{v.check(key), remove(key), remove(b.key(topics, name)), set(b.deletionsKey(), encode(int64(v[key].CreateIndex)))}
 		for _, f := range []folder{watermarks, segments, pages, offsets, leases} {
 			ops = append(ops, removeTree(b.dir(f, name)))
 		}
-		return ops, nil
+		results, err = b.commit(ctx, append(ops, listPinned)...)
+		return err
 	})
+	var pinsErr error
+	if errors.Is(err, driver.ErrNoTopic) { // an earlier deletion may have left pins
+		results, pinsErr = b.query(ctx, listPinned)
+	}
+	if pinsErr == nil {
+		pinsErr = b.removePins(ctx, name, newView(results))
+	}
+	if errors.Is(pinsErr, fs.ErrPermission) { // deleting a topic needs no right to pins
+		return err
+	}
+	return cmp.Or(pinsErr, err)
 }
 
 func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/driver"
+	"github.com/metastore/metastore/internal/parallel"
 )
 
 const (
@@ -20,6 +22,9 @@ const (
 	maxOps = 64
 	// maxReads leaves room in a transaction for the format key.
 	maxReads = maxOps - 1
+	// parallelChunks is how many of a call's transactions are sent at once, so that the leader can put
+	// several in one disk write.
+	parallelChunks = 8
 )
 
 // txnReply is the body of a transaction's reply.
@@ -76,7 +81,7 @@ func (b *backend) transact(ctx context.Context, readOnly bool, ops []*api.KVTxnO
 // ACLs drop entries silently, and a store that may not be read would otherwise look empty.
 func (b *backend) read(ctx context.Context, paths ...string) (view, error) {
 	format := b.formatKey()
-	ops := []*api.KVTxnOp{{Verb: api.KVGet, Key: format}}
+	ops := []*api.KVTxnOp{get(format)}
 	for _, path := range paths {
 		ops = append(ops, getTree(path))
 	}
@@ -98,12 +103,36 @@ func (b *backend) read(ctx context.Context, paths ...string) (view, error) {
 	return v, b.checkReadable(ctx, b.maybeHidden(paths, pairs))
 }
 
+// readNamed reads any number of a folder's keys by name, in as many snapshots as that takes. The
+// caller has reason to expect them, so if none is there it asks whether ACLs hide the folder.
+func (b *backend) readNamed(ctx context.Context, f folder, names []string) (view, error) {
+	keys := make([]string, len(names))
+	for i, name := range names {
+		keys[i] = b.key(f, name)
+	}
+	slices.Sort(keys)
+	chunks := slices.Collect(slices.Chunk(slices.Compact(keys), maxReads))
+	views := make([]view, len(chunks))
+	err := parallel.Do(len(chunks), parallelChunks, func(i int) (err error) {
+		views[i], err = b.read(ctx, chunks[i]...)
+		return err
+	})
+	all := view{}
+	for _, v := range views {
+		maps.Copy(all, v)
+	}
+	if delete(all, b.formatKey()); err == nil && len(all) == 0 && len(keys) > 0 {
+		err = b.checkReadable(ctx, []string{b.all(f)})
+	}
+	return all, err
+}
+
 // maybeHidden returns the paths that came back empty and are worth a request to ask why, since
-// Consul before 1.11 does not report filtering. Those are the top-level folders, or any path if
+// Consul before 1.11 does not report filtering. Those are the main folders, or any path if
 // the token is known to be denied a folder.
 func (b *backend) maybeHidden(paths []string, found []*api.KVPair) (empty []string) {
 	for _, path := range paths {
-		if (b.partlyHidden || b.isFolder(path)) && !slices.ContainsFunc(found, func(p *api.KVPair) bool { return strings.HasPrefix(p.Key, path) }) {
+		if (b.partlyHidden || b.isMainFolder(path)) && !slices.ContainsFunc(found, func(p *api.KVPair) bool { return strings.HasPrefix(p.Key, path) }) {
 			empty = append(empty, path)
 		}
 	}

@@ -92,13 +92,14 @@ func set(key string, value []byte) *api.KVTxnOp {
 	return &api.KVTxnOp{Verb: api.KVSet, Key: key, Value: value}
 }
 
+func get(key string) *api.KVTxnOp        { return &api.KVTxnOp{Verb: api.KVGet, Key: key} }
 func remove(key string) *api.KVTxnOp     { return &api.KVTxnOp{Verb: api.KVDelete, Key: key} }
 func removeTree(dir string) *api.KVTxnOp { return &api.KVTxnOp{Verb: api.KVDeleteTree, Key: dir} }
 func getTree(path string) *api.KVTxnOp   { return &api.KVTxnOp{Verb: api.KVGetTree, Key: path} }
 
 // record is what a key or a request can hold.
 type record interface {
-	formatRecord | topicRecord | topicHeader | segmentRecord | offsetRecord | agentRecord | termRecord | sessionRequest | string | int64 | []int64
+	formatRecord | topicRecord | topicHeader | segmentRecord | offsetRecord | agentRecord | termRecord | pinRecord | sessionRequest | string | int64 | []int64
 }
 
 func encode[R record](r R) []byte {
