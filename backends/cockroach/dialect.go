@@ -29,6 +29,8 @@ var dialect = pgstore.Dialect{
 	Leases:            leaseStatements,
 	Writes:            writeStatements,
 	Grouped:           groupedStatements,
+	Pins:              pinStatements,
+	Notify:            notifyStatements,
 	Sweeps:            []string{sweepPartitions, sweepLeases, sweepOffsets, sweepSegments},
 	DeleteGroup:       deleteGroup,
 }

@@ -10,7 +10,7 @@ import (
 // joining topics on an expression that no index serves. The statements without hints are the product's
 // own. It returns the count of refusals. The test must not be parallel.
 func SpoilHints(t *testing.T) *atomic.Int64 {
-	const indexed, unindexed = "ON t.name = k.topic", "ON t.name || '' = k.topic"
+	const indexed, unindexed = "ON t.name = ", "ON t.name || '' = "
 	original := dialect
 	t.Cleanup(func() { dialect = original })
 	var refusals atomic.Int64

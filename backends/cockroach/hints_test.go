@@ -31,7 +31,8 @@ func reuseDatabase(t *testing.T) (newDSN func(*testing.T) string) {
 			return testenv.Cockroach.DSN(t)
 		}
 		testenv.ExecSQL(t, dsn, `DELETE FROM topics; DELETE FROM partitions; DELETE FROM segments;
-DELETE FROM consumer_offsets; DELETE FROM agents; DELETE FROM partition_leases`)
+DELETE FROM consumer_offsets; DELETE FROM agents; DELETE FROM partition_leases;
+DELETE FROM metastore_notifications; DELETE FROM metastore_drains; DELETE FROM metastore_pins`)
 		return dsn
 	}
 }

@@ -64,4 +64,16 @@ WITH chosen AS (
   SELECT topic, consumer_group, partition_id, epoch, acquired_at, expires, @agent, incarnation FROM chosen RETURNING 1
 )
 SELECT topic, consumer_group, partition_id, epoch, acquired_at, expires, topic_id FROM chosen`,
+
+	// Release restates driver.CheckFence.
+	Release: `
+UPSERT INTO {schema}partition_leases
+  (topic, consumer_group, partition_id, epoch, acquired_at, lease_expires_at, leader_agent_id, agent_incarnation)
+SELECT k.topic, k.consumer_group, k.partition_id, l.epoch, l.acquired_at, 0, '', 0
+FROM (SELECT unnest(@topics) AS topic, unnest(@groups) AS consumer_group, unnest(@partitions) AS partition_id,
+             unnest(@topic_ids) AS topic_id, unnest(@epochs) AS epoch) k
+INNER LOOKUP JOIN {schema}topics t ON t.name = k.topic AND NOT t.deleting
+INNER LOOKUP JOIN {schema}partition_leases l
+  ON l.topic = k.topic AND l.consumer_group = k.consumer_group AND l.partition_id = k.partition_id
+WHERE t.topic_id = k.topic_id AND l.epoch = k.epoch AND l.epoch > 0`,
 }

@@ -93,15 +93,17 @@ func TestStatementsKeepTheRulesOfCurrentVersions(t *testing.T) {
 		}
 	}
 	require.Contains(t, statements, leaseStatements.Renew)
-	require.Contains(t, statements, withAllowed)
+	require.Subset(t, statements, []string{withAllowed, leaseStatements.Release, pinStatements.Select, notifyStatements.Store})
 
-	paths, err := fs.Glob(migrations.FS, "cockroach/*.sql")
-	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	for _, path := range paths {
-		text, err := fs.ReadFile(migrations.FS, path)
+	for pattern, files := range map[string]fs.FS{"cockroach/*.sql": migrations.FS, "additions/cockroach/*.sql": migrations.Additions} {
+		paths, err := fs.Glob(files, pattern)
 		require.NoError(t, err)
-		statements = append(statements, regexp.MustCompile(`--.*`).ReplaceAllString(string(text), ""))
+		require.NotEmpty(t, paths)
+		for _, path := range paths {
+			text, err := fs.ReadFile(files, path)
+			require.NoError(t, err)
+			statements = append(statements, regexp.MustCompile(`--.*`).ReplaceAllString(string(text), ""))
+		}
 	}
 	for _, statement := range statements {
 		assert.Empty(t, brokenRule(statement), statement)

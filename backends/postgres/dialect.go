@@ -29,6 +29,8 @@ func dialect(schema string) pgstore.Dialect {
 		Leases:         leaseStatements,
 		Writes:         writeStatements,
 		Grouped:        groupedStatements,
+		Pins:           pinStatements,
+		Notify:         notifyStatements(schema),
 		Sweeps:         []string{sweepPartitions, sweepLeases, sweepOffsets, sweepSegments},
 		DeleteGroup:    deleteGroup,
 	}

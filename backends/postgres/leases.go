@@ -74,4 +74,20 @@ SET epoch = excluded.epoch, leader_agent_id = excluded.leader_agent_id, agent_in
     acquired_at = excluded.acquired_at, lease_expires_at = excluded.lease_expires_at
 RETURNING l.topic, l.consumer_group, l.partition_id, l.epoch, l.acquired_at, l.lease_expires_at,
           (SELECT topic_id FROM {schema}topics WHERE name = l.topic)`,
+
+	// Release restates driver.CheckFence.
+	Release: `
+WITH locked AS (
+  SELECT k.topic, k.consumer_group, k.partition_id
+  FROM unnest((SELECT @topics), (SELECT @groups), (SELECT @partitions), (SELECT @topic_ids), (SELECT @epochs))
+       AS k (topic, consumer_group, partition_id, topic_id, epoch),
+  LATERAL (SELECT topic_id FROM {schema}topics WHERE name = k.topic AND NOT deleting OFFSET 0) t,
+  LATERAL (SELECT 1 FROM {schema}partition_leases l
+           WHERE l.topic = k.topic AND l.consumer_group = k.consumer_group AND l.partition_id = k.partition_id
+             AND t.topic_id = k.topic_id AND l.epoch = k.epoch AND l.epoch > 0
+           FOR NO KEY UPDATE) l
+)
+INSERT INTO {schema}partition_leases (topic, consumer_group, partition_id)
+SELECT topic, consumer_group, partition_id FROM locked
+ON CONFLICT (topic, consumer_group, partition_id) DO UPDATE SET leader_agent_id = '', agent_incarnation = 0, lease_expires_at = 0`,
 }

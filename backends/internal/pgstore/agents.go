@@ -32,7 +32,7 @@ func (b *Backend) RegisterAgent(ctx context.Context, a metastore.AgentInfo) erro
 		if State(err) != UniqueViolation {
 			return err
 		}
-		rival, err := b.StaleRival(ctx, a)
+		rival, err := b.inWrite.StaleRival(ctx, a)
 		if err == nil && rival.ID != "" {
 			_, err = b.exec(ctx, deleteStaleAgent, named{"agent": rival.ID, "address": a.Address, "last_heartbeat": rival.LastHeartbeat.UnixMilli()})
 		}
@@ -45,4 +45,9 @@ func (b *Backend) RegisterAgent(ctx context.Context, a metastore.AgentInfo) erro
 func (b *Backend) DeregisterAgent(ctx context.Context, id string) error {
 	_, err := b.exec(ctx, `DELETE FROM {schema}agents WHERE agent_id = @agent`, named{"agent": id})
 	return err
+}
+
+// FindAgents implements metastore.AgentFinder. Its condition restates driver.AgentHas.
+func (b *Backend) FindAgents(ctx context.Context, key, value string) ([]metastore.AgentInfo, error) {
+	return b.AgentsWhere(ctx, `(metadata ->> @key) = @value`, named{"key": key, "value": value})
 }

@@ -19,6 +19,8 @@ import (
 type Backend struct {
 	sqlstore.Reader
 	*Connections
+	// inWrite makes the reads that are part of a write. They keep its priority, which Reader's do not have.
+	inWrite  sqlstore.Reader
 	dialect  Dialect
 	compiled sync.Map // from a statement as it is written to its *compiled
 
@@ -39,5 +41,6 @@ func New(conns *Connections, dialect Dialect, opts metastore.Options) *Backend {
 	if opts.Now != nil {
 		b.Now = driver.Clock(opts.Now)
 	}
+	b.inWrite = sqlstore.Reader{Query: b.runReadInWrite, Now: b.Now}
 	return b
 }

@@ -18,21 +18,27 @@ import (
 // requestTimeout is how long a statement may go unanswered before the store counts as unavailable.
 const requestTimeout = 30 * time.Second
 
-// Connections lends a backend's requests their connections. It has three jobs:
+// Connections lends a backend's requests their connections. It has four jobs:
 //
 //   - Coordination calls do not wait behind data. They take a connection from the pool or the
 //     reserve, whichever has one first (reserve.go).
 //   - No request runs on a standby, or on a connection that is in doubt and has not answered
 //     since (session.go).
 //   - A request that the server knows nothing of is cut, and a slow one is not (watchdog.go).
+//   - What the server pushes reaches the calls that wait for it (listener.go).
 type Connections struct {
 	pool     *pgxpool.Pool
 	ownsPool bool
 	reserve  *reserve
 	// dataSlots has room for as many data requests as the pool has connections. The others wait
 	// here, so that a coordination call never finds them ahead of it in the pool's queue.
-	dataSlots   chan struct{}
+	dataSlots chan struct{}
+	// readSlots does the same for a coordinator's reads, of which a large group makes many at once.
+	readSlots   chan struct{}
 	pingTimeout time.Duration
+
+	listener listener
+	watchers watchers
 
 	// doubted is when a connection was last found dead, silent or read-only.
 	doubted moment
@@ -85,6 +91,17 @@ func (c *Connections) enter() bool {
 // readKey marks the context of a request that changes nothing, and so can always be repeated.
 type readKey struct{}
 
+// inWriteKey marks the context of a read that is part of a write.
+type inWriteKey struct{}
+
+// pollKey marks the context of a read that is repeated so often, and is so small, that checking an
+// idle connection first would cost more than the read. On a dead connection it moves like any other.
+type pollKey struct{}
+
+func (b *Backend) runReadInWrite(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
+	return b.runRead(context.WithValue(ctx, inWriteKey{}, inWriteKey{}), statement, args, read)
+}
+
 // runRead is run for a SELECT that changes nothing and has no OFFSET.
 func (b *Backend) runRead(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
 	if b.behindPooler.Load() {
@@ -102,6 +119,8 @@ OFFSET CASE WHEN pg_catalog.pg_is_in_recovery() THEN -1 ELSE 0 END`
 type call struct {
 	request      func(context.Context, *pgx.Conn) error
 	coordination bool
+	// urgent says that the call is a coordination write, or part of one. It goes before the reads.
+	urgent bool
 	// mayMove says that the call is a read that has not yet been moved off a dead connection.
 	mayMove bool
 	// overdueAfter is how long an attempt runs before the watchdog asks the server about it.
@@ -123,10 +142,15 @@ func (c *Connections) withConn(ctx context.Context, request func(context.Context
 	defer context.AfterFunc(c.open, cancel)()
 
 	call := call{request: request, coordination: driver.IsCoordination(ctx), mayMove: ctx.Value(readKey{}) != nil, overdueAfter: overdueAfter}
-	if !call.coordination {
+	call.urgent = call.coordination && (ctx.Value(readKey{}) == nil || ctx.Value(inWriteKey{}) != nil)
+	if !call.urgent {
+		slots := c.dataSlots
+		if call.coordination {
+			slots = c.readSlots
+		}
 		select {
-		case c.dataSlots <- struct{}{}:
-			defer func() { <-c.dataSlots }()
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
 		case <-ctx.Done():
 			return ctx.Err()
 		}

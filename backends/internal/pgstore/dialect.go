@@ -35,6 +35,8 @@ type Dialect struct {
 	Leases  LeaseStatements
 	Writes  WriteStatements
 	Grouped GroupedStatements
+	Pins    PinStatements
+	Notify  NotifyStatements
 	// Sweeps each delete up to @limit rows of the topic named @topic with the ID @topic_id, if it
 	// is marked as deleted, and select how many they found. They run in order, each until it finds none.
 	Sweeps []string

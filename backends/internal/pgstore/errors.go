@@ -80,6 +80,18 @@ func translate(err error) error {
 	return driver.Unavailable(err)
 }
 
+// explainAddition names the remedy when a statement fails for want of tables that a store may lack, or
+// of a grant on them.
+func explainAddition(err error, tables string) error {
+	switch State(err) {
+	case unknownTable:
+		return fmt.Errorf("%w; run `metastore migrate` to add %s", err, tables)
+	case insufficientPrivilege:
+		return fmt.Errorf("%w; the role needs GRANT SELECT, INSERT, UPDATE, DELETE ON %s", err, tables)
+	}
+	return err
+}
+
 // loginState returns the SQLSTATE that PostgreSQL would have given for a refused connection.
 // PgBouncer gives one code for all its refusals, and so do old CockroachDB versions, so only for
 // those codes does the wording decide. Neither translates its messages.

@@ -14,7 +14,7 @@ import (
 )
 
 // LeaseStatements work on many keys at once, given in key order as the arrays @topics, @groups and
-// @partitions. Those that write do so for the agent @agent, with a TTL of @ttl milliseconds.
+// @partitions. Those that acquire do so for the agent @agent, with a TTL of @ttl milliseconds.
 type LeaseStatements struct {
 	// Renew extends the keys that are live and the agent's. It returns for each its topic, group,
 	// partition, epoch, acquired_at, lease_expires_at and topic_id.
@@ -30,6 +30,8 @@ type LeaseStatements struct {
 	// lease_expires_at are still those in @topic_ids, @epochs and @expiries, if the agent's
 	// incarnation is still @incarnation. It returns what Renew does.
 	Grant string
+	// Release ends the term of each key whose topic_id and epoch are those in @topic_ids and @epochs.
+	Release string
 }
 
 const (
@@ -138,11 +140,11 @@ func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []meta
 		if pending = a.filter(pending, notAcquired); len(pending) == 0 {
 			return nil
 		}
-		leases, err := sqlstore.Collect(ctx, b.Query, b.LeaseScanner(), b.dialect.Leases.Read, withKeys(pending, named{}))
+		leases, err := sqlstore.Collect(ctx, b.inWrite.Query, b.LeaseScanner(), b.dialect.Leases.Read, withKeys(pending, named{}))
 		if err != nil {
 			return err
 		}
-		caller, err := b.Incarnation(ctx, a.agentID)
+		caller, err := b.inWrite.Incarnation(ctx, a.agentID)
 		if err != nil {
 			return err
 		}
@@ -260,9 +262,4 @@ func withKeys(keys []metastore.LeaseKey, args named) named {
 	}
 	args["topics"], args["groups"], args["partitions"] = topics, groups, partitions
 	return args
-}
-
-// ReleasePartitionLease implements metastore.MetadataStore.
-func (b *Backend) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
-	return b.releases.do(ctx, write{key: lease.LeaseKey, fence: lease.Fence()})
 }

@@ -51,6 +51,7 @@ func SharePool(pool *pgxpool.Pool) (*Connections, error) {
 
 func newConnections(config *pgxpool.Config) *Connections {
 	c := &Connections{inFlight: map[*loan]struct{}{}, pingTimeout: cmp.Or(config.PingTimeout, defaultPingTimeout)}
+	c.watchers.byDigest = map[string]map[chan struct{}]struct{}{}
 	c.open, c.shut = context.WithCancel(context.Background())
 	c.sockets, c.closeSockets = context.WithCancel(context.Background())
 	return c
@@ -64,7 +65,8 @@ func (c *Connections) start(pool *pgxpool.Pool, config *pgxpool.Config) error {
 		return driver.InvalidDSN("is refused by pgx: " + err.Error())
 	}
 	c.pool, c.dataSlots = pool, make(chan struct{}, pool.Stat().MaxConns())
-	c.reserve = &reserve{pool: reservePool, dataSlot: make(chan struct{}, 1)}
+	c.readSlots = make(chan struct{}, cap(c.dataSlots))
+	c.reserve = &reserve{pool: reservePool, listener: &c.listener, dataSlot: make(chan struct{}, 1)}
 	c.work.Go(c.evictLoop)
 	c.work.Go(c.sweepLoop)
 	c.work.Go(c.auditLoop)

@@ -26,6 +26,8 @@ var errPoolFailed = errors.New("the pool has no connection that works")
 // is opened when the pool first keeps a coordination call waiting.
 type reserve struct {
 	pool *pgxpool.Pool
+	// listener gives way to the reserve on a server that has no room for both.
+	listener *listener
 	// refused is when the server last had no room for another connection.
 	refused moment
 	// dataSlot lets one data request at a time ask for the reserve, while a shared pool is failing.
@@ -34,20 +36,21 @@ type reserve struct {
 	mu      sync.Mutex
 	taken   bool
 	waiters list.List // of *waiter, oldest first
-	// newestNext alternates. Serving the oldest starves nobody, and serving the newest
-	// coordination call gets a heartbeat past any number of calls that will each block on a lock.
+	// newestNext alternates. Serving the oldest urgent call starves none of them, and serving the
+	// newest gets a heartbeat past any number of calls that will each block on a lock.
 	newestNext bool
 }
 
 type waiter struct {
 	since  time.Time
-	evicts bool
+	urgent bool
 	turn   chan struct{}
 }
 
-// acquire waits for a turn on the reserve. If evicts is set, a long wait evicts the holder.
-func (r *reserve) acquire(ctx context.Context, evicts bool) (*loan, error) {
-	if err := r.awaitTurn(ctx, evicts); err != nil {
+// acquire waits for a turn on the reserve. An urgent call goes before the others, and its long wait
+// evicts the holder.
+func (r *reserve) acquire(ctx context.Context, urgent bool) (*loan, error) {
+	if err := r.awaitTurn(ctx, urgent); err != nil {
 		return nil, err
 	}
 	if r.refused.within(reserveRetryDelay) {
@@ -55,6 +58,9 @@ func (r *reserve) acquire(ctx context.Context, evicts bool) (*loan, error) {
 		return nil, errPoolFailed
 	}
 	conn, err := r.pool.Acquire(ctx)
+	if loginState(err) == tooManyConnections && r.listener.makeRoom(ctx) {
+		conn, err = r.pool.Acquire(ctx)
+	}
 	if err != nil {
 		if loginState(err) == tooManyConnections {
 			r.refused.set()
@@ -65,14 +71,14 @@ func (r *reserve) acquire(ctx context.Context, evicts bool) (*loan, error) {
 	return &loan{conn: conn, endTurn: r.endTurn}, nil
 }
 
-func (r *reserve) awaitTurn(ctx context.Context, evicts bool) error {
+func (r *reserve) awaitTurn(ctx context.Context, urgent bool) error {
 	r.mu.Lock()
 	if !r.taken {
 		r.taken = true
 		r.mu.Unlock()
 		return nil
 	}
-	w := &waiter{since: time.Now(), evicts: evicts, turn: make(chan struct{})}
+	w := &waiter{since: time.Now(), urgent: urgent, turn: make(chan struct{})}
 	place := r.waiters.PushBack(w)
 	r.mu.Unlock()
 	select {
@@ -99,21 +105,25 @@ func (r *reserve) endTurn() {
 		r.taken = false
 		return
 	}
+	place, step := r.waiters.Front(), (*list.Element).Next
 	if r.newestNext = !r.newestNext; r.newestNext {
-		next = r.waiters.Back()
-		for !next.Value.(*waiter).evicts && next.Prev() != nil {
-			next = next.Prev()
+		place, step = r.waiters.Back(), (*list.Element).Prev
+	}
+	for ; place != nil; place = step(place) {
+		if place.Value.(*waiter).urgent {
+			next = place
+			break
 		}
 	}
 	close(r.waiters.Remove(next).(*waiter).turn)
 }
 
-// longestWait returns how long a coordination call has been waiting for the reserve, or 0.
+// longestWait returns how long an urgent call has been waiting for the reserve, or 0.
 func (r *reserve) longestWait() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for place := r.waiters.Front(); place != nil; place = place.Next() {
-		if w := place.Value.(*waiter); w.evicts {
+		if w := place.Value.(*waiter); w.urgent {
 			return time.Since(w.since)
 		}
 	}
@@ -126,7 +136,7 @@ func (c *Connections) acquire(ctx context.Context, call *call) (*loan, error) {
 	case call.evicted, c.ownsPool && !call.coordination:
 		return c.fromPool(ctx)
 	case call.coordination:
-		return c.fromEither(ctx, func(ctx context.Context) (*loan, error) { return c.reserve.acquire(ctx, true) })
+		return c.fromEither(ctx, func(ctx context.Context) (*loan, error) { return c.reserve.acquire(ctx, call.urgent) })
 	default:
 		return c.fromEither(ctx, c.borrowReserve)
 	}
@@ -149,6 +159,8 @@ func (c *Connections) fromPool(ctx context.Context) (*loan, error) {
 		c.castDoubt()
 		c.poolFailed.set()
 		return nil, errPoolFailed
+	case loginState(err) == tooManyConnections && c.listener.makeRoom(ctx):
+		return nil, errors.Join(errPoolFailed, err)
 	case loginState(err) == tooManyConnections && !c.ownsPool && c.reserve.pool.Stat().IdleConns() > 0:
 		// The reserve has the place on the server that the service's pool needs.
 		c.reserve.refused.set()

@@ -53,6 +53,8 @@ func (c *Connections) verify(ctx context.Context, l *loan) error {
 	case s.checked.IsZero():
 	case c.doubted.after(s.checked):
 		timeout /= 2
+	case ctx.Value(pollKey{}) != nil:
+		return nil
 	case time.Since(s.answered) > recheckAfter && (c.ownsPool || l.endTurn != nil): // a shared pool has pinged it
 	default:
 		return nil

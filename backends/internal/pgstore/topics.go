@@ -99,14 +99,25 @@ func (b *Backend) sweep(ctx context.Context, name string) error {
 	}
 	args := named{"topic": name, "topic_id": *id, "limit": b.dialect.RowsPerDelete}
 	for _, statement := range b.dialect.Sweeps {
-		for found := 1; found > 0; {
-			if found, err = sqlstore.One(ctx, b.run, sqlstore.Value[int], nil, statement, args); err != nil {
-				return err
-			}
+		if err := b.deleteAll(ctx, statement, args); err != nil {
+			return err
 		}
+	}
+	// The store may lack the table of pins, or the role a grant on it. A pin that stays never shows.
+	if err := b.deleteAll(ctx, b.dialect.Pins.Sweep, args); err != nil && State(err) != unknownTable && State(err) != insufficientPrivilege {
+		return err
 	}
 	_, err = b.exec(ctx, `DELETE FROM {schema}topics WHERE name = @topic AND topic_id = @topic_id AND deleting`, args)
 	return err
+}
+
+// deleteAll repeats one of a sweep's statements until it finds no rows.
+func (b *Backend) deleteAll(ctx context.Context, statement string, args named) error {
+	for {
+		if found, err := sqlstore.One(ctx, b.run, sqlstore.Value[int], nil, statement, args); err != nil || found == 0 {
+			return err
+		}
+	}
 }
 
 // UpdateHighWatermark implements metastore.MetadataStore.

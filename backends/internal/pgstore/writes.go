@@ -39,5 +39,5 @@ func (f Fenceable) bind(key metastore.LeaseKey, fence metastore.Fence, args name
 
 // explainRefusal says why a write changed nothing, or that it is worth another try.
 func (b *Backend) explainRefusal(ctx context.Context, key metastore.LeaseKey, fence metastore.Fence) error {
-	return cmp.Or(b.CheckFence(ctx, key, fence), driver.ErrAgain)
+	return cmp.Or(b.inWrite.CheckFence(ctx, key, fence), driver.ErrAgain)
 }

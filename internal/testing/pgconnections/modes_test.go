@@ -52,4 +52,20 @@ func useEveryKindOfStatement(t *testing.T, store *metastore.Store) {
 	require.NoError(t, err)
 	assert.Len(t, offsets, len(leases))
 	require.NoError(t, store.DeleteConsumerGroup(ctx, group))
+
+	beat := func(sequence int64) map[string]string {
+		return map[string]string{metastore.SessionKey: metastore.Session{ID: "s", Sequence: sequence}.String(), group: topic}
+	}
+	require.NoError(t, store.RegisterAgent(ctx, metastore.AgentInfo{ID: topic, Metadata: beat(1)}))
+	require.NoError(t, store.RenewSession(ctx, topic, beat(2)))
+	found, err := store.FindAgents(ctx, group, topic)
+	require.NoError(t, err)
+	require.Len(t, found, 1)
+	_, clockErr := store.ReadClock(ctx)
+	_, awaitErr := store.AwaitNotification(ctx, group, "", 0)
+	_, placementErr := store.GetPlacement(ctx, new(group))
+	key := leases[0].LeaseKey
+	require.NoError(t, errors.Join(clockErr, awaitErr, placementErr, store.ExpireAgent(ctx, found[0]), store.ReleasePartitionLeases(ctx, leases),
+		store.Notify(ctx, group, group), store.Notify(ctx, group, ""), store.SetPin(ctx, key, group), store.SetPin(ctx, key, ""),
+		store.SetDrain(ctx, topic, true), store.SetDrain(ctx, topic, false)))
 }

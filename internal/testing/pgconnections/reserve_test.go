@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/lane"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
@@ -86,6 +87,24 @@ func TestBlockedAcquiresDoNotStopHeartbeats(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestACoordinatorsBlockedReadsDoNotStopHeartbeats(t *testing.T) {
+	t.Parallel()
+	dsn, name := testenv.Postgres.DSN(t), testenv.UniqueName()
+	store := testenv.Open(t, testenv.With(dsn, "pool_max_conns=3&application_name="+name))
+	testenv.Lease(t, store, "orders", "a", time.Hour)
+	unlock := lock(t, dsn, `LOCK TABLE metastore_drains`)
+	reads := several(50, func(int) error {
+		_, err := store.GetPlacement(lane.Coordination(t.Context()), nil)
+		return err
+	})
+	awaitBlocked(t, dsn, name, 2)
+	coordinate(t, store, "orders")
+	blocked := `SELECT count(*) FROM pg_stat_activity WHERE application_name = $1 AND wait_event_type = 'Lock'`
+	assert.LessOrEqual(t, testenv.Value[int](t, testenv.Pool(t, dsn), blocked, name), 2, "the reads leave one connection free")
+	unlock()
+	assert.NoError(t, errors.Join(reads()...))
 }
 
 func TestAHandleKeepsToPoolMaxConns(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/conformance/proxy"
 	"github.com/metastore/metastore/internal/testing/servers"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
@@ -52,6 +53,25 @@ func TestStandbys(t *testing.T) {
 			require.NoError(t, readFresh(store))
 			coordinate(t, store, "orders")
 		})
+	})
+
+	t.Run("the listener passes over one", func(t *testing.T) {
+		p, proxied := testenv.Proxy(t, dsn)
+		listeners := settled(p)
+		expect := await(t, testenv.Open(t, proxied), "c", "")
+		receive(t, listeners)
+		checked := make(chan struct{}, 100)
+		p.Intercept(func(chunk proxy.Chunk) {
+			if !chunk.Reply && containsAny(chunk.Data, "pg_is_in_recovery") {
+				checked <- struct{}{}
+			}
+		})
+		p.Redirect(standby.Address)
+		p.CutAll()
+		receive(t, checked)
+		require.NoError(t, direct.Notify(t.Context(), "c", "1"))
+		p.Redirect(primary.Address)
+		expect("1")
 	})
 
 	t.Run("the first of two hosts is one", func(t *testing.T) {
