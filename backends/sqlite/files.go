@@ -6,11 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/driver"
 )
 
@@ -39,6 +41,11 @@ type files struct {
 	mu      sync.Mutex
 	watched []watchedFile
 	lost    error // once set, it stays
+	closing bool
+	// ownWAL is the WAL as it last was while it held only commits to the database that was opened.
+	ownWAL fs.FileInfo
+	// setAside is where the WAL was moved, if it was.
+	setAside string
 
 	lastGood atomic.Pointer[time.Time] // when check last passed; nil after it has failed
 }
@@ -76,12 +83,22 @@ func (f *files) watch(paths ...string) {
 	}
 }
 
-// check returns an error if a watched file is gone, and otherwise the size of the WAL.
+// check returns an error if a watched file is gone or the handle is closing, and otherwise the size
+// of the WAL.
 func (f *files) check() (walSize int64, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	walSize = -1
-	for _, file := range f.watched {
+	if f.closing {
+		return 0, metastore.ErrClosed
+	}
+	return f.inspect()
+}
+
+// inspect is check, for a caller that holds f.mu.
+func (f *files) inspect() (walSize int64, err error) {
+	var wal fs.FileInfo
+	// The database comes last, so that it vouches for the state in which the WAL was seen.
+	for _, file := range slices.Backward(f.watched) {
 		if f.lost != nil {
 			break
 		}
@@ -89,19 +106,19 @@ func (f *files) check() (walSize int64, err error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 			continue // as after the process has given up its rights, which says nothing of the file
 		}
-		if f.lost = f.compare(file, now); now != nil && file.path == f.walPath {
-			walSize = now.Size()
+		if f.lost = f.compare(file, now); file.path == f.walPath {
+			wal = now
 		}
 	}
 	if f.lost != nil {
 		f.lastGood.Store(nil)
-		return 0, f.lost
+		return 0, driver.Unavailable(fmt.Errorf("%w; %s", f.lost, f.remedy()))
 	}
 	f.lastGood.Store(new(time.Now()))
-	if walSize < 0 { // a WAL that a service's pool may remove and make anew is not watched
-		walSize = f.walSize()
+	if f.ownWAL = wal; wal == nil { // a WAL that a service's pool may remove and make anew is not watched
+		return f.walSize(), nil
 	}
-	return walSize, nil
+	return wal.Size(), nil
 }
 
 func (f *files) compare(was watchedFile, now fs.FileInfo) error {
@@ -120,7 +137,7 @@ func (f *files) compare(was watchedFile, now fs.FileInfo) error {
 	default:
 		return nil
 	}
-	return driver.Unavailable(fmt.Errorf("file %q %s while the store was open; close the store and open it again", was.path, event))
+	return fmt.Errorf("file %q %s while the store was open", was.path, event)
 }
 
 // checkIfDue is check for frequent callers. A snapshot is checked every time.

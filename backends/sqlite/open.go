@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 	"time"
 
 	modernc "modernc.org/sqlite"
@@ -72,6 +73,10 @@ type backend struct {
 	// anchor is a connection that is never interrupted, and so never replaced. While it is open,
 	// SQLite removes none of the files. It is nil unless the backend opened a live file itself.
 	anchor *sql.DB
+	// guard is a second such connection, which is read-only: see closeFiles.
+	guard *sql.DB
+	// inUse is held for reading by each use of the pools, and for good by Close.
+	inUse sync.RWMutex
 	// owned is true if the backend opened the databases itself.
 	owned bool
 	files *files
@@ -97,19 +102,6 @@ func newBackend(readers, writer *sql.DB, f *files, cfg Config, opts metastore.Op
 	b.Reader = sqlstore.Reader{Query: b.read, Now: driver.Clock(opts.Now)}
 	b.watcher = newWatcher(b.read)
 	return b
-}
-
-func (b *backend) Close() error {
-	b.watcher.close()
-	b.wal.stopShrinking()
-	err := errors.Join(b.readers.closeStatements(), b.writer.closeStatements())
-	if b.owned {
-		err = errors.Join(err, b.readers.Close(), b.writer.Close())
-	}
-	if b.anchor != nil {
-		err = errors.Join(err, b.anchor.Close())
-	}
-	return err
 }
 
 func open(ctx context.Context, source string, opts metastore.Options) (metastore.MetadataStore, error) {
@@ -151,6 +143,7 @@ func (s settings) connect(ctx context.Context, f *files, opts metastore.Options)
 		mode = "mode=rw"
 	}
 	b.anchor = f.pool(fileURI(f.path, mode+fullSync), 1)
+	b.guard = f.pool(fileURI(f.path, "mode=ro"), 1)
 	return b
 }
 
@@ -163,6 +156,9 @@ func (b *backend) start(ctx context.Context, mayMigrate bool) error {
 		return err
 	}
 	b.files.watchDatabase()
+	if err := b.files.register(); err != nil {
+		return err
+	}
 	if err := b.busy.Do(ctx, func() error { return b.translate(b.detectWAL()) }); err != nil {
 		return err
 	}

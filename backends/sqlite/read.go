@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 	"github.com/metastore/metastore/driver"
 )
@@ -60,6 +61,11 @@ func (g *readGate) hold(ctx context.Context, weight int64, run func() error) err
 // read is the sqlstore.Query of calls that only read.
 func (b *backend) read(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
 	return b.busy.Do(ctx, func() error {
+		if !b.inUse.TryRLock() {
+			return metastore.ErrClosed
+		}
+		defer b.inUse.RUnlock()
+		defer b.followIntoWAL()
 		err := b.reads.admit(ctx, func() error {
 			stmt, err := b.readers.prepare(ctx, statement)
 			if err != nil {

@@ -50,6 +50,9 @@ func (b *backend) enableWAL(ctx context.Context) error {
 	}
 	err := b.busy.Do(ctx, func() error {
 		return b.translate(b.reads.exclude(ctx, func() error {
+			if _, err := b.files.check(); err != nil {
+				return err
+			}
 			if _, err := b.writer.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
 				return err
 			}
@@ -73,9 +76,19 @@ func (b *backend) detectWAL() error {
 	if err := b.anchor.QueryRow(`PRAGMA journal_mode`).Scan(&mode); err != nil || mode != "wal" {
 		return err
 	}
+	if _, err := b.guard.Exec(`SELECT count(*) FROM sqlite_schema`); err != nil {
+		return err
+	}
 	b.files.watch(b.files.walPath, b.files.beside(shmSuffix))
 	b.wal.modeSettled.Store(true)
 	return nil
+}
+
+// followIntoWAL starts to watch the WAL if another handle has put the database into WAL mode.
+func (b *backend) followIntoWAL() {
+	if b.anchor != nil && !b.wal.modeSettled.Load() && exists(b.files.walPath) {
+		_ = b.detectWAL() // the next read tries again
+	}
 }
 
 // awaitTruncation waits while writes are paused.
@@ -187,6 +200,9 @@ func (b *backend) truncate(ctx context.Context) (err error) {
 		if _, err := conn.ExecContext(ctx, `PRAGMA busy_timeout = 0`); err != nil {
 			return err
 		}
+	}
+	if _, err := b.files.check(); err != nil {
+		return err
 	}
 	var blocked bool
 	var frames, copied int

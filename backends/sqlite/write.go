@@ -7,6 +7,7 @@ import (
 
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/coalesce"
 	"github.com/metastore/metastore/backends/internal/verdict"
 	"github.com/metastore/metastore/driver"
@@ -61,8 +62,9 @@ func (b *backend) commit(ctx context.Context, batch []*coalesce.Write[change]) {
 	b.streak.begin()
 	defer b.streak.end()
 	var last attempt
-	err := b.files.checkIfDue()
-	if err == nil {
+	err := metastore.ErrClosed
+	if b.inUse.TryRLock() {
+		defer b.inUse.RUnlock()
 		err = b.enableWAL(ctx)
 	}
 	if err == nil {
@@ -95,6 +97,11 @@ func (b *backend) commit(ctx context.Context, batch []*coalesce.Write[change]) {
 }
 
 func (b *backend) transact(ctx context.Context, batch []*coalesce.Write[change], outcome *attempt) error {
+	// With an index of the WAL that others no longer share, a write would land on top of theirs. A
+	// large transaction writes before it commits, so the files are checked at both ends.
+	if _, err := b.files.check(); err != nil {
+		return err
+	}
 	tx, err := b.begin(ctx)
 	if err != nil {
 		return err
@@ -122,7 +129,12 @@ func (b *backend) transact(ctx context.Context, batch []*coalesce.Write[change],
 			return w.Err
 		}
 	}
-	err = tx.sql.Commit()
+	if _, err := b.files.check(); err != nil {
+		return err
+	}
+	if err = tx.sql.Commit(); err == nil {
+		b.files.committed()
+	}
 	outcome.blockedByReaders = outcome.blockedByReaders || resultCode(err) == sqlite3.SQLITE_BUSY
 	return err
 }
