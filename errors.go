@@ -29,7 +29,7 @@ var (
 	// ErrIncompatible means that the place holds a newer format or data that is not this
 	// library's, or needs the migration that migrate=false forbids. It was left untouched.
 	ErrIncompatible = errors.New("incompatible store")
-	// ErrClosed means that the Store is closed.
+	// ErrClosed means that the Store is closed. The outcome of a write that Close cut short is unknown.
 	ErrClosed = errors.New("store closed")
 )
 

@@ -27,7 +27,8 @@ type Options struct {
 // Option changes how a store is opened.
 type Option func(*Options)
 
-// WithClock replaces the store's clock for this handle. It is meant for tests.
+// WithClock replaces the store's clock for this handle. It is meant for tests. If now panics,
+// the call that read it either panics too or returns an error, and the handle goes on working.
 func WithClock(now func() time.Time) Option {
 	return func(o *Options) { o.Now = now }
 }
@@ -38,6 +39,8 @@ var registry = struct {
 }{openers: map[string]Opener{}}
 
 var schemePattern = regexp.MustCompile(`^[a-z][a-z0-9+._-]*$`)
+
+var libpqKeyword = regexp.MustCompile(`(^|\s)(host|hostaddr|port|dbname|user|password|sslmode|service)\s*=`)
 
 // builtIn maps schemes to the packages that register them, to name a missing import.
 var builtIn = map[string]string{
@@ -75,12 +78,18 @@ func Open(ctx context.Context, dsn string, opts ...Option) (*Store, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, &callError{op: "Open", subject: scheme, cause: err}
 	}
+	secret, stray := findStraySecret(scheme, rest)
+	if stray {
+		// Another's backend may not know migrate=false, and a store in memory leaves no name behind.
+		secret.inPlace = secret.inPlace && builtIn[scheme] != "" && scheme != "memory"
+		open = secret.guard(open)
+	}
 	backend, err := open(ctx, scheme+":"+rest, resolve(opts))
 	if err != nil {
 		return nil, &callError{op: "Open", subject: scheme, cause: withContextError(ctx, err)}
 	}
 	store := New(backend, opts...)
-	store.name = cmp.Or(builtIn[scheme], scheme)
+	store.name, store.secret = cmp.Or(builtIn[scheme], scheme), secret
 	return store, nil
 }
 
@@ -112,6 +121,9 @@ func opener(scheme, rest string, hasColon bool) (Opener, error) {
 		return nil, invalid("DSN", "is empty; give one such as sqlite:meta.db ("+registered+")")
 	case strings.HasPrefix(scheme, `"`) || strings.HasPrefix(scheme, "'"):
 		return nil, invalid("DSN", "starts with a quotation mark; give it without the quotes")
+	case libpqKeyword.MatchString(scheme):
+		return nil, invalid("DSN", "has no scheme, but libpq's keywords; write postgres://user:password@host:5432/database?sslmode=MODE, "+
+			"or cockroachdb:// for CockroachDB")
 	case !hasColon || driveLetter || !schemePattern.MatchString(scheme):
 		return nil, invalid("DSN", "has no scheme; for a file write sqlite:PATH, and for a server a URL such as postgres://host/db ("+registered+")")
 	}

@@ -26,6 +26,7 @@ func TestOpenNamesTheCause(t *testing.T) {
 		"/var/lib/meta.db":            "has no scheme",
 		`C:\data\meta.db`:             "has no scheme",
 		"host=db password=hunter2:x":  "has no scheme",
+		"user=u password=hunter2":     "write postgres://user:password@host",
 		`"postgres://u:hunter2@h/db"`: "quotation mark",
 		"postgresql://u:hunter2@h/db": `metastore/backends/postgres"`,
 		"mysql://u:hunter2@h/db":      `unknown scheme "mysql" (registered schemes: memory`,

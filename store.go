@@ -18,6 +18,7 @@ type Store struct {
 	backend  MetadataStore
 	name     string
 	observer Observer
+	secret   straySecret
 	closed   atomic.Bool
 }
 
@@ -39,14 +40,15 @@ func New(backend MetadataStore, opts ...Option) *Store {
 }
 
 // Close closes the backend if it is an [io.Closer]. It ends no lease. Later calls give
-// [ErrClosed], and closing again does nothing.
+// [ErrClosed], and so may those under way, whose writes then have an unknown outcome. Closing again
+// does nothing.
 func (s *Store) Close() error {
 	if s.closed.Swap(true) {
 		return nil
 	}
 	if closer, ok := s.backend.(io.Closer); ok {
 		if err := closer.Close(); err != nil {
-			return &callError{op: "Close", cause: err}
+			return &callError{op: "Close", cause: s.secret.withhold(err)}
 		}
 	}
 	return nil
@@ -81,7 +83,7 @@ func (s *Store) exec(ctx context.Context, c call, do func(context.Context) error
 		if err = do(ctx); err == nil {
 			return nil
 		}
-		err = s.explain(ctx, err)
+		err = s.secret.withhold(s.explain(ctx, err))
 	}
 	subject := ""
 	if c.subject != nil {
@@ -103,12 +105,17 @@ func query[T any](ctx context.Context, s *Store, c call, do func(context.Context
 	return result, err
 }
 
+var errCutShort = errors.New("the call was cut short, and a write's outcome is unknown")
+
 // explain adds what a driver cannot know: that the caller gave up, or closed the store.
 func (s *Store) explain(ctx context.Context, err error) error {
 	if held, ok := errors.AsType[*LeaseHeldError](err); ok {
 		held.Lease = normalizeLease(held.Lease)
 	}
 	if s.closed.Load() && !isAnswer(err) && !errors.Is(err, ErrClosed) {
+		if errors.Is(err, context.Canceled) { // by the backend; the caller's own cancellation is added below
+			err = errCutShort
+		}
 		err = fmt.Errorf("%w: %w", ErrClosed, err)
 	}
 	return withContextError(ctx, err)

@@ -1,6 +1,7 @@
 package pgconnections
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"time"
@@ -131,6 +132,7 @@ func TestCloseLeavesNothingOfSilentConnections(t *testing.T) {
 		}
 		for _, err := range reads() {
 			assert.ErrorIs(t, err, metastore.ErrClosed)
+			assert.NotErrorIs(t, err, context.Canceled)
 		}
 		assert.Eventually(t, func() bool { return len(p.Conns()) == 0 }, soon, 10*time.Millisecond)
 	})

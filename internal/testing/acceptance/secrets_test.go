@@ -1,0 +1,63 @@
+package acceptance
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+)
+
+func assertSecretRefused(t *testing.T, dsn string) {
+	t.Helper()
+	_, err := metastore.Open(t.Context(), dsn)
+	require.ErrorIs(t, err, metastore.ErrInvalid, dsn)
+	assert.ErrorContains(t, err, "password or token", dsn)
+	assert.NotContains(t, err.Error(), "hunter2", dsn)
+}
+
+func TestAStraySecretIsNeitherShownNorMadeAName(t *testing.T) {
+	for _, backend := range []testenv.Backend{testenv.Postgres, testenv.Cockroach, consulenv.Backend} {
+		t.Run(backend.Name, func(t *testing.T) {
+			place, query, _ := strings.Cut(backend.DSN(t), "?")
+			for _, stray := range []string{";user=u;password=hunter2", "&Token=hunter2", " password = hunter2", "%3Bpwd%3Dhunter2"} {
+				assertSecretRefused(t, place+stray+"?"+query)
+			}
+			assertSecretRefused(t, place+"?"+query+"&user=u;password=hunter2")
+			assertSecretRefused(t, place+"?schema=s;password=hunter2")
+		})
+	}
+	t.Run("sqlite", func(t *testing.T) {
+		t.Chdir(t.TempDir())
+		for _, dsn := range []string{"sqlite://u:hunter2@/x.db", "sqlite:u:hunter2@x.db", "sqlite:Data Source=x.db;Password=hunter2?migrate=true"} {
+			assertSecretRefused(t, dsn)
+		}
+		assert.Empty(t, testenv.Digests(t, "."))
+	})
+}
+
+func TestAStoreWhoseNameHoldsASecretStaysInUse(t *testing.T) {
+	folder := filepath.Join(t.TempDir(), "token=1", "me@home")
+	require.NoError(t, os.MkdirAll(folder, 0o700))
+	plain, odd := filepath.Join(folder, "x.db"), filepath.Join(folder, "x.db;Password=hunter2")
+	store := testenv.Open(t, "sqlite:"+plain)
+	testenv.Fill(t, store, "orders")
+	require.NoError(t, store.Close())
+	require.NoError(t, os.Rename(plain, odd))
+
+	store = testenv.Open(t, "sqlite:"+odd)
+	_, err := store.GetTopic(t.Context(), "orders")
+	require.NoError(t, err)
+	if os.Remove(odd) != nil {
+		t.Skip("this system does not remove an open file")
+	}
+	err = store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "a"})
+	require.ErrorIs(t, err, metastore.ErrUnavailable)
+	assert.NotContains(t, err.Error(), "hunter2")
+}
