@@ -86,11 +86,19 @@ func (w *world) config(topics ...string) coordinator.Config {
 
 func (w *world) join(topics ...string) *node { return w.start(w.config(topics...), nil) }
 
-// start runs a member, with the world's own handler if handle is nil.
+// start runs a member on a link, which has none of the optional interfaces but batches.
 func (w *world) start(cfg coordinator.Config, handle coordinator.Handler) *node {
-	n := &node{link: newLink(w.store, ttl+poll), topics: cfg.Topics, result: make(chan error, 1)}
+	link := newLink(w.store, ttl+poll)
+	n := w.startOn(metastore.New(link), cfg, handle)
+	n.link = link
+	return n
+}
+
+// startOn runs a member, with the world's own handler if handle is nil.
+func (w *world) startOn(store *metastore.Store, cfg coordinator.Config, handle coordinator.Handler) *node {
+	n := &node{topics: cfg.Topics, result: make(chan error, 1)}
 	var err error
-	n.Coordinator, err = coordinator.New(metastore.New(n.link), cfg)
+	n.Coordinator, err = coordinator.New(store, cfg)
 	require.NoError(w.t, err)
 	if handle == nil {
 		handle = func(ctx context.Context, a *coordinator.Assignment) error { return w.handle(ctx, n, a) }

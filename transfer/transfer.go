@@ -1,8 +1,8 @@
 // Package transfer moves topics, with their settings, watermarks, segments and offsets, between any
 // two stores, directly or through a file.
 //
-// Agents and leases stay behind. A copied topic has a new ID, so no old fence fits it, and its
-// BaseEpoch is the highest epoch granted on it, so every later epoch is above the old ones. Commit
+// Agents, leases, drains and pins stay behind. A copied topic has a new ID, so no old fence fits it,
+// and its BaseEpoch is the highest epoch granted on it, so every later epoch is above the old ones. Commit
 // times are the destination's.
 //
 // All three operations stream, verify what they did, and can be run again after an interruption.

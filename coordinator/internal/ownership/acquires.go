@@ -21,8 +21,7 @@ type Batch struct {
 	Keys []metastore.LeaseKey
 	Sent time.Time
 	// holdings are in step with the keys.
-	holdings   []*holding
-	generation int
+	holdings []*holding
 }
 
 func (b *Batch) add(h *holding, key metastore.LeaseKey) {
@@ -58,7 +57,7 @@ func (s *Set) NextClaim(tick *schedule.Tick) *Batch {
 		}
 	}
 	slices.SortStableFunc(due, func(a, b *holding) int { return a.claimedAt.Compare(b.claimedAt) })
-	b := &Batch{Sent: tick.Now, generation: s.generation}
+	b := &Batch{Sent: tick.Now}
 	for _, h := range due {
 		if len(b.Keys) >= batchSize {
 			break
@@ -105,7 +104,7 @@ func (s *Set) Claimed(now time.Time, b *Batch, leases []metastore.PartitionLease
 		leases = leases[1:]
 		t, topicID := h.term(key)
 		granted := term{PartitionLease: lease, renewed: b.Sent, renewAt: b.Sent.Add(s.LeaseTTL / 2)}
-		if h.removed || b.generation != s.generation || lease.TopicID != topicID || s.releases.asked(lease) || !now.Before(s.deadline(granted)) {
+		if h.removed || lease.TopicID != topicID || s.releases.asked(lease) || !now.Before(s.deadline(granted)) {
 			s.Stray(now, lease)
 			continue
 		}

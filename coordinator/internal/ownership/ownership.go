@@ -105,8 +105,6 @@ type Set struct {
 	// resuming are the keys that the member lost and means to take again.
 	resuming   map[metastore.LeaseKey]bool
 	exclusions map[metastore.LeaseKey]exclusion
-	// generation counts the times that all was lost. A claim from an earlier one is void.
-	generation int
 	claims     int // under way
 	renewals   []*Batch
 	releases   releases
@@ -200,9 +198,9 @@ func (s *Set) Drop(now time.Time, cause Cause, matches func(metastore.Fence) boo
 	}
 }
 
-// LoseAll ends everything, because the member's session or registration has.
+// LoseAll ends everything, because the member's session or registration has. That includes
+// the claims under way, whose grants may have ended with it.
 func (s *Set) LoseAll(now time.Time) {
-	s.generation++
 	s.Drop(now, LeaseLost, func(metastore.Fence) bool { return true })
 }
 

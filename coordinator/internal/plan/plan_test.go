@@ -221,9 +221,7 @@ func TestThePlanIsTheOptimumThatBruteForceFinds(t *testing.T) {
 }
 
 func TestMembersAtAnyStageOfAHandOverAgreeOnItsEnd(t *testing.T) {
-	disagreements := 0
-	const seeds = 2000
-	eachSeed(t, seeds, func(r *rand.Rand) {
+	eachSeed(t, 2000, func(r *rand.Rand) {
 		g := random(r, 8, 4, 20)
 		owners, later := Assign(g), g.holding(Assign(g))
 		valid, _, _ := rulesOf(g).judge(g, owners)
@@ -236,11 +234,8 @@ func TestMembersAtAnyStageOfAHandOverAgreeOnItsEnd(t *testing.T) {
 				}
 			}
 		}
-		if !assert.ObjectsAreEqual(owners, Assign(later)) {
-			disagreements++
-		}
+		require.Equal(t, owners, Assign(later))
 	})
-	require.Zero(t, disagreements)
 }
 
 func TestEachTopicIsSpreadAsMembersJoin(t *testing.T) {

@@ -328,6 +328,21 @@ func TestHandlersEndBeforeTheirMemberCanBeExpired(t *testing.T) {
 	w.settle(4*poll, "after it came back")
 }
 
+func TestAGrantThatOutlivesItsSessionStartsNoHandler(t *testing.T) {
+	w := settled(t, 1, 2, withSession)
+	cut, claimed := w.join(withSession), false
+	w.fate = func(n *node, op string) fate {
+		if n == cut && !claimed && op == acquire && len(w.leases()) == 1 {
+			claimed = true
+			return fate{reply: 2 * sessionTimeout, overdue: true}
+		}
+		return fate{dropped: n == cut && claimed}
+	}
+	w.run(3 * sessionTimeout)
+	require.True(t, claimed)
+	assert.Equal(t, []int{2, 0}, w.shares())
+}
+
 func TestAnExpiryThatArrivesLateMatchesNothing(t *testing.T) {
 	w := settled(t, 2, 4, withSession)
 	w.spoil("ExpireAgent", fate{request: 20 * time.Second})

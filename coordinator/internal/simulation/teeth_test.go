@@ -37,8 +37,8 @@ var faults = []planted{
 
 	{"a lease is timed from its reply", "ownership/acquires.go", "renewed: b.Sent,", "renewed: map[bool]time.Time{true: now, false: b.Sent}[FAULT],", storms},
 	{"a session is timed from its reply", "membership/heartbeats.go", "return h.Acked.Sent.Add(", "return map[bool]time.Time{true: h.AckedAt, false: h.Acked.Sent}[FAULT].Add(", storms},
-	{"a claim outlives its session", "ownership/ownership.go", "s.generation++\n\ts.Drop(now, LeaseLost, func(metastore.Fence) bool { return true })",
-		"if !FAULT {\ns.generation++\n}\ns.Drop(now, LeaseLost, func(f metastore.Fence) bool { return !FAULT || s.byKey[f.LeaseKey] == nil || s.byKey[f.LeaseKey].run != 0 })", storms},
+	{"a claim outlives its session", "ownership/ownership.go", "func(metastore.Fence) bool { return true }",
+		"func(f metastore.Fence) bool { return !FAULT || s.byKey[f.LeaseKey] == nil || s.byKey[f.LeaseKey].run != 0 }", "TestAGrantThatOutlives"},
 	{"an expiry has no condition", "core/watch.go", "return store.ExpireAgent(ctx, seen)", "if FAULT {\nreturn store.DeregisterAgent(ctx, seen.ID)\n}\nreturn store.ExpireAgent(ctx, seen)", storms},
 	{"an acquire of unknown outcome is forgotten", "core/leases.go", "!l.doubted.IsZero() &&", "!FAULT && !l.doubted.IsZero() &&", storms},
 }
@@ -76,7 +76,7 @@ func TestTheSimulationCatchesPlantedFaults(t *testing.T) {
 
 	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {
-			tests := exec.CommandContext(t.Context(), binary, "-test.run=^"+f.caughtBy, "-test.failfast", "-test.parallel=1", "-seeds=3000")
+			tests := exec.CommandContext(t.Context(), binary, "-test.run=^"+f.caughtBy, "-test.failfast", "-test.parallel=1", "-seeds=300")
 			tests.Env = append(os.Environ(), "PLANTED_FAULT="+f.name)
 			out, err := tests.CombinedOutput()
 			require.Error(t, err, "%s passes", f.caughtBy)
