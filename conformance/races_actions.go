@@ -1,0 +1,328 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/metastore/metastore"
+)
+
+// action is one call of a race. It is made alike on the store and on the model.
+type action struct {
+	text string
+	do   func(actor) answer
+	// at is how far into the trial the caller's clock is moved first. It never goes back.
+	at time.Duration
+	// enrols is the agent that a plain registration is for.
+	enrols string
+	// dependent marks a call on what a cascade takes, as opposed to the topic's or agent's own record.
+	dependent bool
+	// prelude, for a call that need not be atomic, is what it may do to the model ahead of the rest.
+	prelude func(actor)
+	// deletesTopic and explain loosen the model; see replay.explains.
+	deletesTopic bool
+	explain      func(r *replay, got answer) bool
+}
+
+// answer is what a call returned: the items of a list, or else one item without a key.
+type answer struct {
+	items []answerItem
+	err   error
+}
+
+type answerItem struct{ key, text string }
+
+// cast gives each of a trial's roles, such as orders and alice, its name in the store.
+type cast map[string]string
+
+// actor is a caller in a trial, with what its earlier calls have returned.
+type actor struct {
+	*metastore.Store
+	ctx    context.Context
+	cast   cast
+	leases map[holding]metastore.PartitionLease
+	// topicIDs holds the IDs of the topics that it has created, oldest first.
+	topicIDs *[]string
+}
+
+type holding struct {
+	agent string
+	key   metastore.LeaseKey
+}
+
+func newActor(ctx context.Context, s *metastore.Store, names cast) actor {
+	return actor{s, ctx, names, map[holding]metastore.PartitionLease{}, new([]string)}
+}
+
+// fork returns a caller that knows what this one does so far.
+func (a actor) fork() actor {
+	a.leases, a.topicIDs = maps.Clone(a.leases), new([]string)
+	return a
+}
+
+func (a actor) topic() string { return a.cast[orders] }
+
+func (a actor) key(key metastore.LeaseKey) metastore.LeaseKey {
+	key.Topic = a.topic()
+	return key
+}
+
+// fence returns that of an agent's last lease on a key, or Unfenced for nobody.
+func (a actor) fence(agent string, key metastore.LeaseKey) metastore.Fence {
+	if agent == nobody {
+		return metastore.Unfenced
+	}
+	return a.leases[holding{agent, key}].Fence()
+}
+
+func done(err error) answer { return answerOf("ok", err) }
+
+func answerOf[T any](value T, err error) answer {
+	if err != nil {
+		return answer{err: err}
+	}
+	return answer{items: list(answerItem{text: outcome(value, nil)})}
+}
+
+func answerOfList[T any](values []T, err error, key func(T) string) answer {
+	got := answer{err: err}
+	for _, v := range values {
+		got.items = append(got.items, answerItem{key(v), outcome(v, nil)})
+	}
+	return got
+}
+
+func leaseName(key metastore.LeaseKey) string {
+	if key.ConsumerGroup == "" {
+		return fmt.Sprintf("partition %d", key.Partition)
+	}
+	return fmt.Sprintf("partition %d for %s", key.Partition, key.ConsumerGroup)
+}
+
+func nameOfLease(l metastore.PartitionLease) string { return leaseName(l.LeaseKey) }
+
+// after moves the caller's clock before the call.
+func (c action) after(d time.Duration) action {
+	c.at = d
+	return c
+}
+
+func createsTopic(partitions int32) action {
+	return action{text: fmt.Sprintf("the topic is created with %d partitions", partitions), do: func(a actor) answer {
+		created, err := a.CreateTopic(a.ctx, metastore.Topic{Name: a.topic(), PartitionCount: partitions})
+		if err == nil {
+			*a.topicIDs = append(*a.topicIDs, created.ID)
+		}
+		return answerOf(created, err)
+	}}
+}
+
+func updatesTopic(update metastore.TopicUpdate) action {
+	return action{text: spell("UpdateTopic", update), do: func(a actor) answer { return answerOf(a.UpdateTopic(a.ctx, a.topic(), update)) }}
+}
+
+func deletesTopic() action {
+	return action{
+		text: "the topic is deleted", deletesTopic: true,
+		do: func(a actor) answer { return done(a.DeleteTopic(a.ctx, a.topic())) },
+		prelude: func(a actor) {
+			trims(nobody, trimmedTo).do(a)
+			deletesGroup().do(a)
+		},
+	}
+}
+
+// writesAs is a write under an agent's last fence on a key, or under none for nobody.
+func writesAs(agent string, key metastore.LeaseKey, text string, write func(actor, metastore.Fence) answer) action {
+	if agent == nobody {
+		text = "an unfenced caller " + text
+	} else {
+		text = agent + " " + text
+	}
+	return action{text: text, dependent: true, do: func(a actor) answer { return write(a, a.fence(agent, key)) }}
+}
+
+func raises(agent string, to int64) action {
+	return writesAs(agent, leader, fmt.Sprint("raises the watermark to ", to), func(a actor, f metastore.Fence) answer {
+		return done(a.UpdateHighWatermark(a.ctx, a.topic(), 0, to, f))
+	})
+}
+
+func adds(agent string, base, end int64) action {
+	return writesAs(agent, leader, fmt.Sprintf("adds segment %d-%d", base, end), func(a actor, f metastore.Fence) answer {
+		return done(a.AddSegment(a.ctx, segmentOn(a.key(leader), base, end), f))
+	})
+}
+
+func trims(agent string, before int64) action {
+	c := writesAs(agent, leader, fmt.Sprint("deletes the segments before ", before), func(a actor, f metastore.Fence) answer {
+		return answerOf(a.DeleteSegmentsBefore(a.ctx, a.topic(), 0, before, f))
+	})
+	c.explain = func(r *replay, got answer) bool { return r.explainsTrim(agent, before, got) }
+	return c
+}
+
+func commits(agent string, offset int64) action {
+	return writesAs(agent, consumer, fmt.Sprint("commits offset ", offset), func(a actor, f metastore.Fence) answer {
+		return done(a.CommitOffset(a.ctx, metastore.ConsumerOffset{
+			ConsumerGroup: billing, Topic: a.topic(), Offset: offset, Metadata: fmt.Sprint("at ", offset),
+		}, f))
+	})
+}
+
+func deletesGroup() action {
+	return action{text: "the group is deleted", do: func(a actor) answer { return done(a.DeleteConsumerGroup(a.ctx, billing)) }}
+}
+
+// registers is a registration or a heartbeat, at an address or at none for "".
+func registers(agent, place, zone string) action {
+	c := action{text: agent + " registers", do: func(a actor) answer {
+		return done(a.RegisterAgent(a.ctx, metastore.AgentInfo{ID: a.cast[agent], Address: a.cast[place], AvailabilityZone: zone}))
+	}}
+	if place != "" {
+		c.text += " at " + place
+	}
+	if zone != "" {
+		c.text += " in zone " + zone
+	}
+	return c
+}
+
+func enrols(agent string) action {
+	c := registers(agent, "", "")
+	c.enrols = agent
+	return c
+}
+
+// evicts is a registration at the address of a stale holder, which is first deregistered if it
+// still is stale.
+func evicts(agent, place, holder string) action {
+	c := registers(agent, place, "")
+	c.at, c.prelude = metastore.HeartbeatTimeout, func(a actor) {
+		live := known(a.ListAgents(a.ctx, metastore.AgentFilter{}))
+		if !slices.ContainsFunc(live, func(info metastore.AgentInfo) bool { return info.ID == a.cast[holder] }) {
+			deregisters(holder).do(a)
+		}
+	}
+	return c
+}
+
+func deregisters(agent string) action {
+	return action{
+		text: agent + " is deregistered",
+		do:   func(a actor) answer { return done(a.DeregisterAgent(a.ctx, a.cast[agent])) },
+		prelude: func(a actor) {
+			for _, lease := range known(a.ListPartitionLeases(a.ctx, metastore.LeaseFilter{AgentID: a.cast[agent]})) {
+				_ = a.ReleasePartitionLease(a.ctx, lease) // the model has just listed it
+			}
+		},
+	}
+}
+
+func acquires(agent string, key metastore.LeaseKey, d time.Duration) action {
+	return action{text: fmt.Sprintf("%s acquires %s for %v", agent, leaseName(key), d), dependent: true, do: func(a actor) answer {
+		lease, err := a.AcquirePartitionLease(a.ctx, a.key(key), a.cast[agent], d)
+		if err == nil {
+			a.leases[holding{agent, key}] = lease
+		}
+		return answerOf(lease, err)
+	}}
+}
+
+func acquiresBatch(agent string, d time.Duration, keys ...metastore.LeaseKey) action {
+	var names []string
+	for _, key := range keys {
+		names = append(names, leaseName(key))
+	}
+	return action{
+		text: fmt.Sprintf("%s acquires %s in a batch for %v", agent, strings.Join(names, " and "), d), dependent: true,
+		do: func(a actor) answer {
+			var named []metastore.LeaseKey
+			for _, key := range keys {
+				named = append(named, a.key(key))
+			}
+			leases, err := a.AcquirePartitionLeases(a.ctx, named, a.cast[agent], d)
+			return answerOfList(leases, err, nameOfLease)
+		},
+		explain: func(r *replay, got answer) bool { return r.explainsBatch(agent, d, keys, got) },
+	}
+}
+
+func releases(agent string, key metastore.LeaseKey) action {
+	return action{text: agent + "'s lease of " + leaseName(key) + " is released", dependent: true, do: func(a actor) answer {
+		return done(a.ReleasePartitionLease(a.ctx, a.leases[holding{agent, key}]))
+	}}
+}
+
+// getsLease reads a lease, which later actions then take for the agent's last.
+func getsLease(agent string, key metastore.LeaseKey) action {
+	return action{text: "GetPartitionLease of " + leaseName(key), dependent: true, do: func(a actor) answer {
+		lease, err := a.GetPartitionLease(a.ctx, a.key(key))
+		if err == nil {
+			a.leases[holding{agent, key}] = lease
+		}
+		return answerOf(lease, err)
+	}}
+}
+
+func getsTopic() action {
+	return action{text: "GetTopic", do: func(a actor) answer { return answerOf(a.GetTopic(a.ctx, a.topic())) }}
+}
+
+func getsPartition() action {
+	return action{text: "GetPartition", dependent: true, do: func(a actor) answer { return answerOf(a.GetPartition(a.ctx, a.topic(), 0)) }}
+}
+
+func getsAgent(agent string) action {
+	return action{text: "GetAgent of " + agent, do: func(a actor) answer { return answerOf(a.GetAgent(a.ctx, a.cast[agent])) }}
+}
+
+func lists[T any](text string, call func(actor) ([]T, error), key func(T) string) action {
+	c := action{text: text, dependent: true, do: func(a actor) answer {
+		values, err := call(a)
+		return answerOfList(values, err, key)
+	}}
+	c.explain = func(r *replay, got answer) bool { return r.explainsList(c, got) }
+	return c
+}
+
+func listsPartitions() action {
+	return lists("ListPartitions", func(a actor) ([]metastore.Partition, error) { return a.ListPartitions(a.ctx, a.topic()) },
+		func(p metastore.Partition) string { return fmt.Sprint(p.ID) })
+}
+
+func listsSegments() action {
+	return lists("ListSegments", func(a actor) ([]metastore.SegmentInfo, error) { return a.ListSegments(a.ctx, a.topic(), 0, 0, 0) },
+		func(s metastore.SegmentInfo) string { return s.ID })
+}
+
+func listsOffsets() action {
+	return lists("ListConsumerOffsets", func(a actor) ([]metastore.ConsumerOffset, error) {
+		return a.ListConsumerOffsets(a.ctx, metastore.OffsetFilter{Topic: a.topic()})
+	}, func(o metastore.ConsumerOffset) string { return fmt.Sprint(o.ConsumerGroup, o.Partition) })
+}
+
+func listsLeases() action {
+	return lists("ListPartitionLeases", func(a actor) ([]metastore.PartitionLease, error) {
+		return a.ListPartitionLeases(a.ctx, metastore.LeaseFilter{Topic: a.topic(), IncludeEnded: true})
+	}, nameOfLease)
+}
+
+// listsOwnTopics and listsOwnAgents leave out what other trials have made.
+func listsOwnTopics() action {
+	return lists("ListTopics", func(a actor) ([]metastore.Topic, error) {
+		all, err := a.ListTopics(a.ctx)
+		return where(all, func(t metastore.Topic) bool { return t.Name == a.topic() }), err
+	}, func(t metastore.Topic) string { return t.Name })
+}
+
+func listsOwnAgents() action {
+	return lists("ListAgents", func(a actor) ([]metastore.AgentInfo, error) {
+		all, err := a.ListAgents(a.ctx, everyAgent)
+		return where(all, func(info metastore.AgentInfo) bool { return info.ID == a.cast[alice] || info.ID == a.cast[bob] }), err
+	}, func(info metastore.AgentInfo) string { return info.ID })
+}
