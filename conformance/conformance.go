@@ -84,6 +84,8 @@ var subjects = []subject{
 	{name: "Limits", cases: limitCases},
 	{name: "Paging", cases: pagingCases},
 	{name: "Concurrency", cases: concurrencyCases},
+	{name: "Races", cases: raceCases, unopened: true},
+	{name: "LostReplies", cases: lostReplyCases, unopened: true},
 	{name: "Reopening", cases: reopeningCases, unopened: true},
 	{name: "UpdateTopic", cases: updateCases},
 	{name: "Batch", cases: batchCases},
