@@ -89,6 +89,8 @@ type broken struct {
 	realClock bool
 	// notes is shared by the store's handles.
 	notes *notes
+	// wire is the way to the store's server, if it has one.
+	wire *wire
 }
 
 // notes is what a bug remembers beside the store.
@@ -112,25 +114,39 @@ func (n *notes) set(key ms.LeaseKey, to int64) { n.update(key, func(int64) int64
 
 type bug func(*broken)
 
-var brokenStores memo[string, func(context.Context, ms.Options) (ms.MetadataStore, error)]
+var brokenStores memo[string, func(context.Context, ms.Options, *wire) (ms.MetadataStore, error)]
 
 func init() {
 	ms.Register("broken", func(ctx context.Context, dsn string, opts ms.Options) (ms.MetadataStore, error) {
-		open, _ := brokenStores.load(strings.TrimPrefix(dsn, "broken://"))
-		return open(ctx, opts)
+		name := strings.TrimPrefix(dsn, "broken://")
+		var w *wire
+		if server, rest, remote := strings.Cut(name, "/"); remote {
+			name, w = rest, &wire{server: server}
+		}
+		open, _ := brokenStores.load(name)
+		return open(ctx, opts, w)
 	})
 }
 
 // brokenDSN names a new store with a bug. A plain one has none of the optional interfaces.
-func brokenDSN(infect bug, plain bool) string {
+func brokenDSN(infect bug, plain bool) string { return brokenDSNWith(infect, plain, false) }
+
+// brokenDSNWith is brokenDSN for a store that, if clocked, reads its clock before each of its steps.
+func brokenDSNWith(infect bug, plain, clocked bool) string {
 	name, shared := rand.Text(), &notes{numbers: map[ms.LeaseKey]int64{}}
-	brokenStores.store(name, func(ctx context.Context, opts ms.Options) (ms.MetadataStore, error) {
-		b := &broken{now: opts.Now, realClock: opts.Now == nil, notes: shared}
+	brokenStores.store(name, func(ctx context.Context, opts ms.Options, w *wire) (ms.MetadataStore, error) {
+		b := &broken{now: opts.Now, realClock: opts.Now == nil, notes: shared, wire: w}
 		if b.realClock {
 			b.now = time.Now
 		}
+		var steps ms.Observer
+		if w != nil {
+			steps = w
+		} else if clocked {
+			steps = clockReader(b.now)
+		}
 		b.at = func(now func() time.Time) calls {
-			s, err := ms.Open(context.WithoutCancel(ctx), "memory://"+name, ms.WithClock(now))
+			s, err := ms.Open(context.WithoutCancel(ctx), "memory://"+name, ms.WithClock(now), ms.WithObserver(steps))
 			if err != nil {
 				panic(err)
 			}
@@ -170,7 +186,12 @@ func (c *memo[K, V]) through(key K, read func() (V, error)) (V, error) {
 	return value, err
 }
 
-func (b *broken) Close() error { return b.close() }
+func (b *broken) Close() error {
+	if b.wire != nil {
+		b.wire.hangUp()
+	}
+	return b.close()
+}
 
 func (b *broken) CreateTopic(_ context.Context, t ms.Topic) (ms.Topic, error) {
 	return b.createTopic(t)

@@ -22,7 +22,7 @@ var concurrencyCases = []testCase{
 	{"LateReleaseNeverEndsTheNextTerm", pressed(releaseRacesTakeover)},
 	{"NoFencedWriteLandsAfterTheNextGrant", pressedHard(12, writesRaceTakeover)},
 	{"NoLeaseSurvivesARacingDeregistration", pressed(acquiresRaceDeregistration)},
-	{"NoWriteSurvivesARacingDeleteTopic", pressed(writesRaceDeleteTopic)},
+	{"NoWriteSurvivesARacingDeleteTopic", pressedHard(16, writesRaceDeleteTopic)},
 	{"OneCreateTopicWinsAndIsNeverSeenHalfMade", pressed(oneCreateWins)},
 	{"OneDeleteTopicWins", pressed(oneDeleteWins)},
 	{"HighestWatermarkWins", pressed(highestWatermarkWins)},

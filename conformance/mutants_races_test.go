@@ -3,14 +3,23 @@ package conformance
 import (
 	"cmp"
 	"errors"
+	"math"
 	"time"
 
 	ms "github.com/metastore/metastore"
 )
 
+// raceMutant is a mutant whose bug lies between two of its steps. Its phrase is the rival's move.
+type raceMutant struct {
+	name, caughtBy, phrase string
+	// repeatedBy, if set, is the case that finds the bug by chance where nothing marks the steps.
+	repeatedBy string
+	bug        bug
+}
+
 // raceMutants check and then write, with no sleep or yield between the two.
-var raceMutants = []mutant{
-	{"WatermarkFenceIsCheckedFirst", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", "UpdateHighWatermark ", func(b *broken) {
+var raceMutants = []raceMutant{
+	{"WatermarkFenceIsCheckedFirst", "Races/UpdateHighWatermark", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -19,7 +28,7 @@ var raceMutants = []mutant{
 			return b.sound.raise(topic, id, to, f)
 		}
 	}},
-	{"SegmentFenceIsCheckedFirst", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", "AddSegment ", func(b *broken) {
+	{"SegmentFenceIsCheckedFirst", "Races/AddSegment", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -28,7 +37,7 @@ var raceMutants = []mutant{
 			return b.sound.addSegment(s, f)
 		}
 	}},
-	{"TrimFenceIsCheckedFirst", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", "DeleteSegmentsBefore ", func(b *broken) {
+	{"TrimFenceIsCheckedFirst", "Races/DeleteSegmentsBefore", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 			if b.stale(f) {
 				return 0, ms.ErrFenced
@@ -37,7 +46,7 @@ var raceMutants = []mutant{
 			return b.sound.trim(topic, id, before, f)
 		}
 	}},
-	{"CommitFenceIsCheckedFirst", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", "CommitOffset ", func(b *broken) {
+	{"CommitFenceIsCheckedFirst", "Races/CommitOffset", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -46,7 +55,7 @@ var raceMutants = []mutant{
 			return b.sound.commit(o, f)
 		}
 	}},
-	{"AcquireChecksFirst", "Concurrency/OneOfManyAgentsWinsALease", "exactly one gets it", func(b *broken) {
+	{"AcquireChecksFirst", "Races/Grant", "bob acquired", "Concurrency/OneOfManyAgentsWinsALease", func(b *broken) {
 		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
 			if _, err := b.sound.getLease(k); err == nil {
 				return b.sound.acquire(k, agent, d)
@@ -54,7 +63,7 @@ var raceMutants = []mutant{
 			return b.seize(k, agent, d)
 		}
 	}},
-	{"GroupAcquireChecksFirst", "Concurrency/OneOfManyAgentsWinsAGroupsLease", "exactly one gets it", func(b *broken) {
+	{"GroupAcquireChecksFirst", "Races/GrantForAGroup", "bob acquired", "Concurrency/OneOfManyAgentsWinsAGroupsLease", func(b *broken) {
 		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
 			if _, err := b.sound.getLease(k); err == nil || k.ConsumerGroup == "" {
 				return b.sound.acquire(k, agent, d)
@@ -62,7 +71,7 @@ var raceMutants = []mutant{
 			return b.seize(k, agent, d)
 		}
 	}},
-	{"BatchChecksFirst", "Batch/RacingBatchesGrantEachKeyOnce", "exactly one agent", func(b *broken) {
+	{"BatchChecksFirst", "Races/BatchGrant", "bob acquired the free key", "Batch/RacingBatchesGrantEachKeyOnce", func(b *broken) {
 		b.batch = func(keys []ms.LeaseKey, agent string, d time.Duration) ([]ms.PartitionLease, error) {
 			var got []ms.PartitionLease
 			for _, k := range keys {
@@ -73,7 +82,7 @@ var raceMutants = []mutant{
 			return got, nil
 		}
 	}},
-	{"ReleaseChecksFirst", "Concurrency/LateReleaseNeverEndsTheNextTerm", "cannot end a newer term", func(b *broken) {
+	{"ReleaseChecksFirst", "Races/Release", "bob took over", "Concurrency/LateReleaseNeverEndsTheNextTerm", func(b *broken) {
 		b.release = func(l ms.PartitionLease) error {
 			if b.stale(l.Fence()) {
 				return ms.ErrFenced
@@ -81,7 +90,7 @@ var raceMutants = []mutant{
 			return b.sound.release(b.newest(l.LeaseKey))
 		}
 	}},
-	{"AgentIsCheckedFirst", "Concurrency/NoLeaseSurvivesARacingDeregistration", "racing calls got", func(b *broken) {
+	{"AgentIsCheckedFirst", "Races/Grant", "alice was deregistered", "Concurrency/NoLeaseSurvivesARacingDeregistration", func(b *broken) {
 		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
 			if _, err := b.sound.getAgent(agent); err != nil {
 				return ms.PartitionLease{}, err
@@ -93,7 +102,7 @@ var raceMutants = []mutant{
 			return b.sound.acquire(k, agent, d)
 		}
 	}},
-	{"CreateChecksFirst", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", "exactly one succeeds", func(b *broken) {
+	{"CreateChecksFirst", "Races/CreateTopic", "another create came", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", func(b *broken) {
 		b.createTopic = func(t ms.Topic) (ms.Topic, error) {
 			if _, err := b.sound.getTopic(t.Name); err == nil {
 				return ms.Topic{}, ms.ErrAlreadyExists
@@ -102,7 +111,7 @@ var raceMutants = []mutant{
 			return b.sound.getTopic(t.Name)
 		}
 	}},
-	{"CreateWorksInSteps", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", "half-made", func(b *broken) {
+	{"CreateWorksInSteps", "Races/CreateTopic", "another handle looked", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", func(b *broken) {
 		b.createTopic = func(t ms.Topic) (ms.Topic, error) {
 			count := t.PartitionCount
 			t.PartitionCount = 1
@@ -112,7 +121,7 @@ var raceMutants = []mutant{
 			return b.sound.updateTopic(t.Name, ms.TopicUpdate{PartitionCount: &count})
 		}
 	}},
-	{"DeleteChecksFirst", "Concurrency/OneDeleteTopicWins", "exactly one succeeds", func(b *broken) {
+	{"DeleteChecksFirst", "Races/DeleteTopic", "another delete came", "Concurrency/OneDeleteTopicWins", func(b *broken) {
 		b.deleteTopic = func(name string) error {
 			if _, err := b.sound.getTopic(name); err != nil {
 				return err
@@ -121,7 +130,7 @@ var raceMutants = []mutant{
 			return nil
 		}
 	}},
-	{"AddressIsCheckedFirst", "Concurrency/OneAgentWinsAnAddress", "exactly one gets it", func(b *broken) {
+	{"AddressIsCheckedFirst", "Races/FirstRegistration", "bob took the address", "Concurrency/OneAgentWinsAnAddress", func(b *broken) {
 		b.register = func(a ms.AgentInfo) error {
 			if len(b.rivals(a, ms.AgentFilter{})) > 0 {
 				return ms.ErrConflict
@@ -132,7 +141,7 @@ var raceMutants = []mutant{
 			return nil
 		}
 	}},
-	{"OverlapIsCheckedFirst", "Concurrency/OneOfOverlappingSegmentsWins", "exactly one is added", func(b *broken) {
+	{"OverlapIsCheckedFirst", "Races/AddSegmentUnfenced", "an unfenced caller adds segment 25-34", "Concurrency/OneOfOverlappingSegmentsWins", func(b *broken) {
 		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if next := known(b.sound.listSegments(s.Topic, s.Partition, s.BaseOffset, 1)); len(next) > 0 && next[0].BaseOffset <= s.EndOffset {
 				return b.sound.addSegment(s, f)
@@ -143,7 +152,7 @@ var raceMutants = []mutant{
 			return nil
 		}
 	}},
-	{"WatermarkIsReadAndThenWritten", "Concurrency/HighestWatermarkWins", "the highest stays", func(b *broken) {
+	{"WatermarkIsReadAndThenWritten", "Races/UpdateHighWatermarkUnfenced", "an unfenced caller raises the watermark to 30", "Concurrency/HighestWatermarkWins", func(b *broken) {
 		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
 			key := ms.LeaseKey{Topic: topic, Partition: id}
 			highest := max(to, b.notes.get(key))
@@ -156,48 +165,134 @@ var raceMutants = []mutant{
 			got.HighWatermark = b.notes.get(ms.LeaseKey{Topic: topic, Partition: id})
 			return got, err
 		}
+		b.listPartitions = func(topic string) ([]ms.Partition, error) {
+			all, err := b.sound.listPartitions(topic)
+			for i, p := range all {
+				all[i].HighWatermark = b.notes.get(ms.LeaseKey{Topic: topic, Partition: p.ID})
+			}
+			return all, err
+		}
 		b.deleteTopic = func(name string) error {
 			b.notes.set(ms.LeaseKey{Topic: name}, 0)
 			return b.sound.deleteTopic(name)
 		}
 	}},
-	{"TrimCountsFirst", "Concurrency/RacingDeletesCountEachSegmentOnce", "counted by the one call", func(b *broken) {
+	{"TrimCountsFirst", "Races/DeleteSegmentsBeforeUnfenced", "an unfenced caller deletes the segments", "Concurrency/RacingDeletesCountEachSegmentOnce", func(b *broken) {
 		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 			all := known(b.sound.listSegments(topic, id, 0, 0))
 			return len(where(all, func(s ms.SegmentInfo) bool { return s.EndOffset < before })), errOf(b.sound.trim(topic, id, before, f))
 		}
 	}},
-	{"UpdateRewritesEveryField", "UpdateTopic/RacingUpdatesLoseNothing", "different fields all stay", func(b *broken) {
+	{"UpdateRewritesEveryField", "Races/UpdateTopic", "other fields were updated", "UpdateTopic/RacingUpdatesLoseNothing", func(b *broken) {
 		b.updateTopic = func(name string, u ms.TopicUpdate) (ms.Topic, error) {
 			u.Retention = cmp.Or(u.Retention, new(known(b.sound.getTopic(name)).Retention))
 			return b.sound.updateTopic(name, u)
 		}
 	}},
-	{"CommitOutlivesARacingDelete", "Concurrency/NoWriteSurvivesARacingDeleteTopic", "racing calls wrote", func(b *broken) {
-		key := ms.LeaseKey{Topic: orders}
+	{"CommitOutlivesARacingDelete", "Races/CommitOffsetUnfenced", "the topic was deleted", "Concurrency/NoWriteSurvivesARacingDeleteTopic", func(b *broken) {
 		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
 			if _, err := b.sound.getTopic(o.Topic); err != nil {
 				return err
 			}
 			if b.sound.commit(o, f) != nil {
-				b.notes.set(key, o.Offset)
+				b.notes.set(ms.LeaseKey{Topic: o.Topic}, o.Offset)
 			}
 			return nil
 		}
 		b.listOffsets = func(f ms.OffsetFilter) ([]ms.ConsumerOffset, error) {
 			got, err := b.sound.listOffsets(f)
-			if orphan := b.notes.get(key); orphan > 0 {
-				got = append(got, ms.ConsumerOffset{Topic: orders, Offset: orphan})
+			topic := cmp.Or(f.Topic, orders)
+			if orphan := b.notes.get(ms.LeaseKey{Topic: topic}); orphan > 0 {
+				got = append(got, ms.ConsumerOffset{Topic: topic, Offset: orphan})
 			}
 			return got, err
 		}
 	}},
-	{"ReplacingAnAgentLeavesAGap", "Concurrency/ListHoldsAllThatWasThereThroughout", "that were there throughout", func(b *broken) {
+	{"ReplacingAnAgentLeavesAGap", "Races/Heartbeat", "alice", "Concurrency/ListHoldsAllThatWasThereThroughout", func(b *broken) {
 		b.register = func(a ms.AgentInfo) error {
 			if a.Address != "" {
 				_ = b.sound.deregister(a.ID)
 			}
 			return b.sound.register(a)
+		}
+	}},
+	{"GuardForgetsTheTopicID", "Races/CommitOffset", "the topic was deleted and made anew", "", func(b *broken) {
+		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
+			if b.stale(f) {
+				return ms.ErrFenced
+			}
+			if f != ms.Unfenced {
+				f.TopicID = known(b.sound.getTopic(o.Topic)).ID
+			}
+			return b.sound.commit(o, f)
+		}
+	}},
+	{"GuardIsTheHolder", "Races/UpdateHighWatermark", "alice released and acquired again", "", func(b *broken) {
+		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
+			if read := b.newest(f.LeaseKey); read.Fence() == f {
+				if again := b.newest(f.LeaseKey); again.LeaderAgentID == read.LeaderAgentID && again.TopicID == f.TopicID {
+					f = again.Fence()
+				}
+			}
+			return b.sound.raise(topic, id, to, f)
+		}
+	}},
+	{"OnlyTheFirstStepOfATrimIsFenced", "Races/DeleteSegmentsBefore", "bob took over", "", func(b *broken) {
+		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
+			first, err := b.sound.trim(topic, id, before/2, f)
+			if err != nil {
+				return 0, err
+			}
+			rest, err := b.sound.trim(topic, id, before, ms.Unfenced)
+			return first + rest, err
+		}
+	}},
+	{"RenewalIsAConflictForAWrite", "Races/AddSegment", "alice renewed and released", "", func(b *broken) {
+		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
+			if read := b.newest(f.LeaseKey); read != b.newest(f.LeaseKey) {
+				return ms.ErrFenced
+			}
+			return b.sound.addSegment(s, f)
+		}
+	}},
+	{"HeartbeatUndoesADeregistration", "Races/Heartbeat", "alice was deregistered", "", func(b *broken) {
+		b.register = func(a ms.AgentInfo) error {
+			a.StartedAt = cmp.Or(a.StartedAt, known(b.sound.getAgent(a.ID)).StartedAt)
+			return b.sound.register(a)
+		}
+	}},
+	{"EvictionIgnoresAHeartbeat", "Races/TakingAnAddress", "alice sent a heartbeat", "", func(b *broken) {
+		b.register = func(a ms.AgentInfo) error {
+			if len(b.rivals(a, ms.AgentFilter{})) == 0 {
+				b.evict(a)
+			}
+			return b.sound.register(a)
+		}
+	}},
+	{"DeregistrationEndsTheNextTerm", "Races/Deregistration", "bob took over", "", func(b *broken) {
+		b.deregister = func(id string) error {
+			for _, l := range known(b.sound.listLeases(ms.LeaseFilter{AgentID: id})) {
+				_ = b.sound.release(b.newest(l.LeaseKey))
+			}
+			return b.sound.deregister(id)
+		}
+	}},
+	{"SweepTakesTheNextTopicsSegments", "Races/DeleteTopic", "the topic was made anew and written to", "", func(b *broken) {
+		b.deleteTopic = func(name string) error {
+			defer func() { _, _ = b.sound.trim(name, 0, math.MaxInt64, ms.Unfenced) }()
+			return b.sound.deleteTopic(name)
+		}
+	}},
+	{"WatermarkIsReadAfterTheTopic", "Races/GetPartition", "the topic was deleted", "", func(b *broken) {
+		b.getPartition = func(topic string, id int32) (ms.Partition, error) {
+			_, err := b.sound.getTopic(topic)
+			return ms.Partition{Topic: topic, ID: id, HighWatermark: known(b.sound.getPartition(topic, id)).HighWatermark}, err
+		}
+	}},
+	{"ListSkipsAnAgentThatChanges", "Races/ListAgents", "alice moved", "", func(b *broken) {
+		b.listAgents = func(f ms.AgentFilter) ([]ms.AgentInfo, error) {
+			all, err := b.sound.listAgents(f)
+			return where(all, func(a ms.AgentInfo) bool { return known(b.sound.getAgent(a.ID)).Address == a.Address }), err
 		}
 	}},
 }

@@ -20,13 +20,17 @@ type mutant struct {
 	bug                    bug
 }
 
-var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants, raceMutants)
+var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants)
 
 func verdictOn(t *testing.T, infect bug, name string) Result {
+	return verdictAt(t, brokenDSN(infect, false), name)
+}
+
+func verdictAt(t *testing.T, dsn, name string) Result {
 	for _, s := range subjects {
 		for _, c := range s.cases {
 			if s.name+"/"+c.name == name {
-				return record(s.name, c.name, func(r reporter) { s.run(t.Context(), r, configure(nil), brokenDSN(infect, false), c) })
+				return record(s.name, c.name, func(r reporter) { s.run(t.Context(), r, configure(nil), dsn, c) })
 			}
 		}
 	}
@@ -115,7 +119,7 @@ func TestLinearizabilityAloneCatchesRaces(t *testing.T) {
 					defer func() { yield(rand.N(32)) }()
 					return sound.listLeases(f)
 				}
-				mutantNamed(name).bug(b)
+				raceMutants[slices.IndexFunc(raceMutants, func(m raceMutant) bool { return m.name == name })].bug(b)
 			}
 			var result Result
 			for try := 0; try < 40 && result.Outcome != Failed; try++ {

@@ -17,7 +17,7 @@ var updateCases = []testCase{
 	{"LoweringPartitionCountIsInvalid", updateCannotLower},
 	{"MissingTopicIsNotFound", updateNeedsTopic},
 	{"FencesHoldOnOldAndAddedPartitions", fencingAfterUpdate},
-	{"RacingUpdatesLoseNothing", pressed(racingUpdates)},
+	{"RacingUpdatesLoseNothing", pressedHard(16, racingUpdates)},
 }
 
 // tryUpdate skips the case on a backend that is no TopicUpdater.

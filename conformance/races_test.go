@@ -1,0 +1,141 @@
+package conformance
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	ms "github.com/metastore/metastore"
+)
+
+func requireCaught(t *testing.T, dsn, caughtBy, phrase string) {
+	result := verdictAt(t, dsn, caughtBy)
+	require.Equal(t, Failed, result.Outcome, "%s %s", caughtBy, result.Message)
+	headline, _, _ := strings.Cut(result.Message, "\n")
+	require.Contains(t, headline, "; "+phrase, result.Message)
+}
+
+func TestOrderedRacesCatchEveryRaceMutant(t *testing.T) {
+	for _, m := range raceMutants {
+		t.Run(m.name+"/AcrossANetwork", func(t *testing.T) { requireCaught(t, wiredDSN(t, m.bug), m.caughtBy, m.phrase) })
+		t.Run(m.name+"/InTheProcess", func(t *testing.T) {
+			t.Parallel() // it mostly waits for the memory backend's lock
+			requireCaught(t, brokenDSNWith(m.bug, false, true), m.caughtBy, m.phrase)
+		})
+	}
+}
+
+// A gap with no request, clock or context in it can be hit only by chance, which may take several runs.
+func TestRepetitionCatchesRacesThatHaveNoSteps(t *testing.T) {
+	for _, m := range where(raceMutants, func(m raceMutant) bool { return m.repeatedBy != "" }) {
+		t.Run(m.name, func(t *testing.T) {
+			var result Result
+			for try := 0; try < 40 && result.Outcome != Failed; try++ {
+				result = verdictOn(t, m.bug, m.repeatedBy)
+			}
+			require.Equal(t, Failed, result.Outcome, "%s %s", m.repeatedBy, result.Message)
+		})
+	}
+}
+
+// resent makes a call again if its reply was lost.
+func resent[T any](b *broken, call func() (T, error)) (T, error) {
+	if value, err := call(); !b.wire.lost.Load() {
+		return value, err
+	}
+	return call()
+}
+
+func resentWrite(b *broken, call func() error) error {
+	return errOf(resent(b, func() (bool, error) { return true, call() }))
+}
+
+var resendMutants = []mutant{
+	{"CommitIsResent", "LostReplies/CommitOffset", "alice commits offset 30", func(b *broken) {
+		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
+			return resentWrite(b, func() error { return b.sound.commit(o, f) })
+		}
+	}},
+	{"AppliedWatermarkIsReportedFenced", "LostReplies/UpdateHighWatermark", "bob took over", func(b *broken) {
+		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
+			return resentWrite(b, func() error { return b.sound.raise(topic, id, to, f) })
+		}
+	}},
+	{"SegmentIsResent", "LostReplies/AddSegment", "alice deletes the segments", func(b *broken) {
+		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
+			return resentWrite(b, func() error { return b.sound.addSegment(s, f) })
+		}
+	}},
+	{"AcquireIsResent", "LostReplies/Grant", "the lease was released", func(b *broken) {
+		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
+			return resent(b, func() (ms.PartitionLease, error) { return b.sound.acquire(k, agent, d) })
+		}
+	}},
+	{"BatchIsResent", "LostReplies/BatchGrant", "a lease was released", func(b *broken) {
+		b.batch = func(keys []ms.LeaseKey, agent string, d time.Duration) ([]ms.PartitionLease, error) {
+			return resent(b, func() ([]ms.PartitionLease, error) { return b.sound.batch(keys, agent, d) })
+		}
+	}},
+	{"HeartbeatIsResent", "LostReplies/Heartbeat", "alice was deregistered", func(b *broken) {
+		b.register = func(a ms.AgentInfo) error { return resentWrite(b, func() error { return b.sound.register(a) }) }
+	}},
+	{"DeregistrationIsResent", "LostReplies/Deregistration", "alice registered anew", func(b *broken) {
+		b.deregister = func(id string) error { return resentWrite(b, func() error { return b.sound.deregister(id) }) }
+	}},
+	{"CreateIsResent", "LostReplies/CreateTopic", "the topic was deleted", func(b *broken) {
+		b.createTopic = func(t ms.Topic) (ms.Topic, error) {
+			return resent(b, func() (ms.Topic, error) { return b.sound.createTopic(t) })
+		}
+	}},
+	{"UpdateIsResent", "LostReplies/UpdateTopic", "the same field was updated", func(b *broken) {
+		b.updateTopic = func(name string, u ms.TopicUpdate) (ms.Topic, error) {
+			return resent(b, func() (ms.Topic, error) { return b.sound.updateTopic(name, u) })
+		}
+	}},
+	{"DeleteIsResent", "LostReplies/DeleteTopic", "the topic was made anew", func(b *broken) {
+		b.deleteTopic = func(name string) error { return resentWrite(b, func() error { return b.sound.deleteTopic(name) }) }
+	}},
+}
+
+func TestLostRepliesCatchEveryResend(t *testing.T) {
+	for _, m := range resendMutants {
+		t.Run(m.name, func(t *testing.T) { requireCaught(t, wiredDSN(t, m.bug), m.caughtBy, m.phrase) })
+	}
+}
+
+// inSteps uses the freedom that the contract gives: it trims, deletes and deregisters a key at a time.
+func inSteps(b *broken) {
+	b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
+		first, err := b.sound.trim(topic, id, before/2, f)
+		if err != nil {
+			return 0, err
+		}
+		rest, err := b.sound.trim(topic, id, before, f)
+		return first + rest, err
+	}
+	b.deleteTopic = func(name string) error {
+		_, _ = b.sound.trim(name, 1, trimmedTo, ms.Unfenced)
+		return b.sound.deleteTopic(name)
+	}
+	b.deregister = func(id string) error {
+		for _, l := range known(b.sound.listLeases(ms.LeaseFilter{AgentID: id})) {
+			_ = b.sound.release(l)
+		}
+		return b.sound.deregister(id)
+	}
+	b.batch = func([]ms.LeaseKey, string, time.Duration) ([]ms.PartitionLease, error) {
+		return nil, errors.ErrUnsupported
+	}
+}
+
+func TestASoundStoreThatWorksInStepsPassesAcrossANetwork(t *testing.T) {
+	for subject, cases := range map[string][]testCase{"Races": raceCases, "LostReplies": lostReplyCases} {
+		for _, c := range cases {
+			result := verdictAt(t, wiredDSN(t, inSteps), subject+"/"+c.name)
+			require.Equal(t, Passed, result.Outcome, "%s/%s: %s", subject, c.name, result.Message)
+		}
+	}
+}
