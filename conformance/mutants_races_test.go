@@ -247,6 +247,16 @@ var raceMutants = []raceMutant{
 			return first + rest, err
 		}
 	}},
+	{"OnlyTheFirstHundredOfATrimAreFenced", "Races/LongTrim", "bob took over and saw 50", "", func(b *broken) {
+		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
+			first, err := b.sound.trim(topic, id, min(before, 100), f)
+			if err != nil || before <= 100 {
+				return first, err
+			}
+			rest, err := b.sound.trim(topic, id, before, ms.Unfenced)
+			return first + rest, err
+		}
+	}},
 	{"RenewalIsAConflictForAWrite", "Races/AddSegment", "alice renewed and released", "", func(b *broken) {
 		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if read := b.newest(f.LeaseKey); read != b.newest(f.LeaseKey) {

@@ -15,7 +15,7 @@ import (
 // To add a call, write its action (races_actions.go) and give it a contest (races_contests.go).
 
 var (
-	raceCases      = casesOf(contests, func(c contest) []rival { return c.rivals }, holdEachStep)
+	raceCases      = append(casesOf(contests, func(c contest) []rival { return c.rivals }, holdEachStep), testCase{"LongTrim", longTrimIsFencedThroughout})
 	lostReplyCases = casesOf(contests, func(c contest) []rival { return c.afterLoss }, loseEachReply)
 )
 
@@ -77,14 +77,9 @@ func (c contest) script(r rival, lost bool) (during, audit []action) {
 		during = slices.Concat(looks, r.moves)
 	}
 	touched := c.touches | r.touches
-	if audit = touched.reads(); len(r.afterwards) > 0 {
-		audit = slices.Concat(r.afterwards, audit)
-	}
+	audit = slices.Concat(r.afterwards, touched.reads())
 	if touched&addressRecords != 0 {
 		audit = append(audit, registers(dave, home, ""), registers(dave, office, ""))
-	}
-	if len(audit) == 0 { // a report sets the held call's answer before the audit
-		audit = list(c.call)
 	}
 	return during, audit
 }
@@ -136,7 +131,7 @@ func (a *arena) survey(warm bool) []int {
 	a.Helper()
 	t := a.play(rival{}, place{warm: warm}, nil)
 	if errors.Is(t.held.err, errors.ErrUnsupported) {
-		a.Skip("the backend has no " + a.contest.method)
+		a.notChecked("the backend has no " + a.contest.method)
 	}
 	a.ok(t.held.err, "with no rival, "+a.contest.call.text)
 	return t.hold.Sizes()
@@ -173,6 +168,9 @@ func (a *arena) contend(r rival, at place, expected []int) {
 				a.Errorf("%s", a.report(t, r, at, mismatch))
 				a.FailNow()
 			}
+		}
+		if t.blocked != "" && !a.holdsLock(at) {
+			continue
 		}
 		// After a cut, strays are the new connection's. A held call that gave up has shown nothing.
 		onCourse := at.stop == gate.AtReply || t.hold.Strays() == 0 && !errors.Is(t.held.err, metastore.ErrUnavailable)

@@ -22,10 +22,10 @@ type action struct {
 	// dependent marks a call on what a cascade takes, as opposed to the topic's or agent's own record.
 	dependent bool
 	// prelude, for a call that need not be atomic, is what it may do to the model ahead of the rest.
-	prelude func(actor)
-	// deletesTopic and explain loosen the model; see replay.explains.
+	prelude      func(actor)
 	deletesTopic bool
-	explain      func(r *replay, got answer) bool
+	// explain, for a call that works in steps, stands in for do when it is the held call; see replay.explains.
+	explain func(r *replay, got answer) bool
 }
 
 // answer is what a call returned: the items of a list, or else one item without a key.
@@ -67,7 +67,7 @@ func (a actor) fork() actor {
 func (a actor) topic() string { return a.cast[orders] }
 
 func (a actor) key(key metastore.LeaseKey) metastore.LeaseKey {
-	key.Topic = a.topic()
+	key.Topic, key.ConsumerGroup = a.topic(), a.cast[key.ConsumerGroup]
 	return key
 }
 
@@ -169,13 +169,13 @@ func trims(agent string, before int64) action {
 func commits(agent string, offset int64) action {
 	return writesAs(agent, consumer, fmt.Sprint("commits offset ", offset), func(a actor, f metastore.Fence) answer {
 		return done(a.CommitOffset(a.ctx, metastore.ConsumerOffset{
-			ConsumerGroup: billing, Topic: a.topic(), Offset: offset, Metadata: fmt.Sprint("at ", offset),
+			ConsumerGroup: a.cast[billing], Topic: a.topic(), Offset: offset, Metadata: fmt.Sprint("at ", offset),
 		}, f))
 	})
 }
 
 func deletesGroup() action {
-	return action{text: "the group is deleted", do: func(a actor) answer { return done(a.DeleteConsumerGroup(a.ctx, billing)) }}
+	return action{text: "the group is deleted", do: func(a actor) answer { return done(a.DeleteConsumerGroup(a.ctx, a.cast[billing])) }}
 }
 
 // registers is a registration or a heartbeat, at an address or at none for "".
@@ -256,73 +256,4 @@ func releases(agent string, key metastore.LeaseKey) action {
 	return action{text: agent + "'s lease of " + leaseName(key) + " is released", dependent: true, do: func(a actor) answer {
 		return done(a.ReleasePartitionLease(a.ctx, a.leases[holding{agent, key}]))
 	}}
-}
-
-// getsLease reads a lease, which later actions then take for the agent's last.
-func getsLease(agent string, key metastore.LeaseKey) action {
-	return action{text: "GetPartitionLease of " + leaseName(key), dependent: true, do: func(a actor) answer {
-		lease, err := a.GetPartitionLease(a.ctx, a.key(key))
-		if err == nil {
-			a.leases[holding{agent, key}] = lease
-		}
-		return answerOf(lease, err)
-	}}
-}
-
-func getsTopic() action {
-	return action{text: "GetTopic", do: func(a actor) answer { return answerOf(a.GetTopic(a.ctx, a.topic())) }}
-}
-
-func getsPartition() action {
-	return action{text: "GetPartition", dependent: true, do: func(a actor) answer { return answerOf(a.GetPartition(a.ctx, a.topic(), 0)) }}
-}
-
-func getsAgent(agent string) action {
-	return action{text: "GetAgent of " + agent, do: func(a actor) answer { return answerOf(a.GetAgent(a.ctx, a.cast[agent])) }}
-}
-
-func lists[T any](text string, call func(actor) ([]T, error), key func(T) string) action {
-	c := action{text: text, dependent: true, do: func(a actor) answer {
-		values, err := call(a)
-		return answerOfList(values, err, key)
-	}}
-	c.explain = func(r *replay, got answer) bool { return r.explainsList(c, got) }
-	return c
-}
-
-func listsPartitions() action {
-	return lists("ListPartitions", func(a actor) ([]metastore.Partition, error) { return a.ListPartitions(a.ctx, a.topic()) },
-		func(p metastore.Partition) string { return fmt.Sprint(p.ID) })
-}
-
-func listsSegments() action {
-	return lists("ListSegments", func(a actor) ([]metastore.SegmentInfo, error) { return a.ListSegments(a.ctx, a.topic(), 0, 0, 0) },
-		func(s metastore.SegmentInfo) string { return s.ID })
-}
-
-func listsOffsets() action {
-	return lists("ListConsumerOffsets", func(a actor) ([]metastore.ConsumerOffset, error) {
-		return a.ListConsumerOffsets(a.ctx, metastore.OffsetFilter{Topic: a.topic()})
-	}, func(o metastore.ConsumerOffset) string { return fmt.Sprint(o.ConsumerGroup, o.Partition) })
-}
-
-func listsLeases() action {
-	return lists("ListPartitionLeases", func(a actor) ([]metastore.PartitionLease, error) {
-		return a.ListPartitionLeases(a.ctx, metastore.LeaseFilter{Topic: a.topic(), IncludeEnded: true})
-	}, nameOfLease)
-}
-
-// listsOwnTopics and listsOwnAgents leave out what other trials have made.
-func listsOwnTopics() action {
-	return lists("ListTopics", func(a actor) ([]metastore.Topic, error) {
-		all, err := a.ListTopics(a.ctx)
-		return where(all, func(t metastore.Topic) bool { return t.Name == a.topic() }), err
-	}, func(t metastore.Topic) string { return t.Name })
-}
-
-func listsOwnAgents() action {
-	return lists("ListAgents", func(a actor) ([]metastore.AgentInfo, error) {
-		all, err := a.ListAgents(a.ctx, everyAgent)
-		return where(all, func(info metastore.AgentInfo) bool { return info.ID == a.cast[alice] || info.ID == a.cast[bob] }), err
-	}, func(info metastore.AgentInfo) string { return info.ID })
 }

@@ -19,8 +19,8 @@ const (
 	soon, stale = time.Second, metastore.HeartbeatTimeout
 	// trimmedTo is above the first two of a setup's three segments.
 	trimmedTo = 20
-	// manyPartitions is more than one transaction holds in most key-value stores.
-	manyPartitions = 150
+	// pastOneTransaction is more items than one transaction holds in most key-value stores.
+	pastOneTransaction = 150
 )
 
 var contests = slices.Concat(writeContests(), leaseContests(), agentContests(), topicContests(), readContests())
@@ -272,7 +272,7 @@ func topicContests() []contest {
 	bare := list(createsTopic(2))
 	return []contest{{
 		name: "CreateTopic", method: "CreateTopic", rule: "one of racing creates succeeds, and nobody sees a half-made topic",
-		setup: list(enrols(bob)), call: createsTopic(manyPartitions), touches: topicRecord | partitionRecords, repeated: metastore.ErrAlreadyExists,
+		setup: list(enrols(bob)), call: createsTopic(pastOneTransaction), touches: topicRecord | partitionRecords, repeated: metastore.ErrAlreadyExists,
 		rivals: list(
 			against("another handle looked", 0),
 			against("another create came, and a write", 0, createsTopic(2), raises(nobody, 10)),
@@ -288,6 +288,7 @@ func topicContests() []contest {
 		setup: bare, call: grows(4), touches: topicRecord | partitionRecords,
 		rivals: list(
 			against("more were added", 0, grows(5)), against("fewer were added", 0, grows(3)),
+			against("other fields were updated", 0, retains(time.Hour), configures),
 			against("the watermark was raised", 0, raises(nobody, 10)), deletion(), remake(bare)),
 		afterLoss: list(against("more were added", 0, grows(5))),
 	}, {

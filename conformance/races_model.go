@@ -15,8 +15,10 @@ import (
 // transcript is what happened in one trial. The held call overlaps the rival's actions, which
 // follow one another, and the audit comes when both have returned.
 type transcript struct {
-	contest      contest
-	cast         cast
+	contest contest
+	cast    cast
+	// origin is how far the clocks had run when the trial began.
+	origin       time.Duration
 	rival, audit []action
 	// held is the held call's answer, and answers those of the rival and the audit, both without topic IDs.
 	held    answer
@@ -91,7 +93,7 @@ type replay struct {
 
 func (t *transcript) replay(ctx context.Context, path *choices, loose map[int]bool) *replay {
 	r := &replay{transcript: t, path: path, auditing: len(t.audit)}
-	model := memory.New(metastore.WithClock(func() time.Time { return start.Add(r.clock) }))
+	model := memory.New(metastore.WithClock(func() time.Time { return start.Add(t.origin + r.clock) }))
 	r.others = newActor(context.WithoutCancel(ctx), model, t.cast)
 	for _, c := range t.contest.setup {
 		c.do(r.others)
@@ -127,7 +129,7 @@ func (r *replay) expect(agrees bool, text, want string) {
 	case agrees:
 		r.agreed++
 	default:
-		r.mismatch = fmt.Sprintf("in the order that comes closest, %q gives %s", text, want)
+		r.mismatch = fmt.Sprintf("in the order that comes closest, the model answers %q with %s", text, want)
 	}
 }
 
@@ -199,14 +201,15 @@ func (r *replay) explainsBatch(agent string, d time.Duration, keys []metastore.L
 		r.yield()
 		one := r.others.hide(acquires(agent, key, d).do(r.caller))
 		if one.err == nil {
-			granted[leaseName(key)] = answerItem{leaseName(key), one.items[0].text}
+			name := leaseName(r.caller.key(key))
+			granted[name] = answerItem{name, one.items[0].text}
 		}
 		missing = missing || errors.Is(one.err, metastore.ErrNotFound)
 	}
 	if got.err == nil {
 		var want []answerItem
 		for _, key := range keys {
-			if item, ok := granted[leaseName(key)]; ok {
+			if item, ok := granted[leaseName(r.caller.key(key))]; ok {
 				want = append(want, item)
 			}
 		}
@@ -304,8 +307,8 @@ func (a actor) hide(got answer) answer {
 	for i, item := range got.items {
 		parts := strings.Split(item.text, `"`)
 		for j := 2; j < len(parts); j++ {
-			// Of all that a trial stores, only the IDs of topics start with neither a small letter nor a range of offsets.
-			if id := parts[j]; strings.HasSuffix(parts[j-2], "ID") && id != "" && id == strings.ToUpper(id) && !strings.Contains(id, "-") {
+			// The IDs of a trial's agents and segments all have a hyphen, and those of topics never do.
+			if id := parts[j]; strings.HasSuffix(parts[j-2], "ID") && id != "" && !strings.Contains(id, "-") {
 				parts[j] = alias(id)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -24,11 +23,16 @@ type arena struct {
 	// networked says that the gate is in a proxy. Otherwise it is in the held call's clock and context.
 	networked bool
 	trials    int
+	// origin is where the clocks stand as a trial begins.
+	origin time.Duration
 	// enrolled holds the agents that are registered once for all the trials that leave them alone.
 	enrolled map[string]bool
-	// locks holds the places at which the held call has been seen to block a rival.
-	locks map[place]bool
+	// waits counts, for each place, the trials in which a rival seemed blocked by the held call.
+	waits map[place]int
 }
+
+// trialSpan is more than any trial moves a clock, so that none ever goes back.
+const trialSpan = 3 * time.Hour
 
 // place is where a trial stops the held call: at a step, counted from 1, or at its reply.
 type place struct {
@@ -40,7 +44,7 @@ type place struct {
 
 func (h *harness) newArena(c contest) *arena {
 	h.Helper()
-	a := &arena{harness: h, contest: c, enrolled: map[string]bool{}, locks: map[place]bool{}}
+	a := &arena{harness: h, contest: c, enrolled: map[string]bool{}, waits: map[place]int{}}
 	p, dsn, whyNot := h.proxied()
 	switch a.networked = p != nil; {
 	case a.networked:
@@ -92,7 +96,7 @@ func (a *arena) prepare(touched scope, warm bool) (actor, time.Duration) {
 	a.Helper()
 	a.trials++
 	names := cast{}
-	for _, role := range list(orders, alice, bob, carol, dave, home, office) {
+	for _, role := range list(orders, billing, alice, bob, carol, dave, home, office) {
 		names[role] = fmt.Sprintf("%s-%03d", role, a.trials)
 	}
 	for role, record := range map[string]scope{alice: aliceRecord, bob: bobRecord} {
@@ -100,8 +104,9 @@ func (a *arena) prepare(touched scope, warm bool) (actor, time.Duration) {
 			names[role] = role + "-all" // as long as the others, so that requests keep their sizes
 		}
 	}
-	a.heldClock.Store(0)
-	a.rivalClock.Store(0)
+	a.origin += trialSpan
+	a.heldClock.Store(int64(a.origin))
+	a.rivalClock.Store(int64(a.origin))
 	maker, calls := newActor(a.ctx, a.rival, names), a.contest.setup
 	if warm {
 		maker.Store, calls = a.held, slices.Concat(calls, a.contest.touches.reads())
@@ -126,12 +131,12 @@ func (a *arena) play(r rival, at place, expected []int) *attempt {
 	a.Helper()
 	c := a.contest
 	others, pace := a.prepare(c.touches|r.touches, at.warm)
-	t := &attempt{transcript: transcript{contest: c, cast: others.cast}}
+	t := &attempt{transcript: transcript{contest: c, cast: others.cast, origin: a.origin}}
 	t.rival, t.audit = c.script(r, at.stop == gate.AtReply)
 
 	caller := others.fork()
 	caller.Store, caller.ctx = a.held, steppingContext{a.ctx, a.step}
-	a.heldClock.Store(int64(c.call.at))
+	a.heldClock.Store(int64(a.origin + c.call.at))
 	t.hold = a.gate.Arm(at.stop, expected)
 	defer t.hold.Release()
 	returned := launch(c.call, caller)
@@ -185,7 +190,7 @@ func launch(c action, by actor) <-chan answer {
 }
 
 func (a *arena) start(c action, by actor) <-chan answer {
-	a.rivalClock.Store(max(a.rivalClock.Load(), int64(c.at)))
+	a.rivalClock.Store(max(a.rivalClock.Load(), int64(a.origin+c.at)))
 	return launch(c, by)
 }
 
@@ -193,14 +198,15 @@ func (a *arena) act(c action, by actor) answer { return <-a.start(c, by) }
 
 // move makes one of the rival's calls. The held call may rightly block it with a lock, and is then let
 // go. That is safe at any time, since the two count as concurrent, but too soon it would hide a race.
-// So the first wait at each place is long, and is counted in ticks that a busy machine stretches.
+// So the wait is long until a place is known to hold a lock, and is counted in ticks that a busy
+// machine stretches.
 func (a *arena) move(t *attempt, c action, by actor, at place, pace time.Duration) answer {
 	ticks := 100 + 20*pace/time.Millisecond
-	switch {
-	case a.locks[at]:
-		ticks = 2 + 5*pace/time.Millisecond
-	case a.networked:
-		ticks += 300
+	if a.networked {
+		ticks += 200
+	}
+	if a.holdsLock(at) {
+		ticks = ticks/50 + 4*pace/time.Millisecond
 	}
 	result := a.start(c, by)
 	ticker := time.NewTicker(time.Millisecond)
@@ -213,68 +219,19 @@ func (a *arena) move(t *attempt, c action, by actor, at place, pace time.Duratio
 		}
 	}
 	if t.blocked == "" {
-		t.blocked, a.locks[at] = c.text, true
+		t.blocked = c.text
+		a.waits[at]++
 	}
 	t.hold.Release()
 	return <-result
 }
+
+// holdsLock takes one long wait for a lock in the process. A server may have stalled, so there it takes two.
+func (a *arena) holdsLock(at place) bool { return a.waits[at] > 1 || a.waits[at] > 0 && !a.networked }
 
 // awaitRecovery waits until the held handle has replaced a connection that it lost.
 func (a *arena) awaitRecovery() {
 	for errors.Is(errOf(a.held.GetAgent(a.ctx, carol)), metastore.ErrUnavailable) && a.ctx.Err() == nil {
 		time.Sleep(10 * time.Millisecond)
 	}
-}
-
-// report starts with the rule and the interleaving, and goes on to every answer.
-func (a *arena) report(t *attempt, r rival, at place, mismatch string) string {
-	c := a.contest
-	how, rule := fmt.Sprintf("held request %d of %s", at.step, c.method), c.rule
-	switch {
-	case at.stop == gate.AtReply:
-		how = fmt.Sprintf("lost the reply to request %d of %s", at.step, c.method)
-		rule = "a write whose reply is lost applies at most once, and gives its true result or ErrUnavailable"
-	case !a.networked:
-		how = fmt.Sprintf("paused %s at look %d at its clock or context", c.method, at.step)
-	}
-	handle := "that had not seen these records"
-	if at.warm {
-		handle = "that had made these records"
-	}
-	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %s; %s; let go. No order of the calls explains the answers.\n\nBefore:\n", rule, how, r.text)
-	for _, made := range c.setup {
-		fmt.Fprintf(&b, "\t%s\n", made.text)
-	}
-	fmt.Fprintf(&b, "Held, on a handle %s:\n\t%s\nMeanwhile, on another handle:\n", handle, c.call.line())
-	for i, move := range slices.Concat(t.rival, t.audit) {
-		if i == len(t.rival) {
-			fmt.Fprintf(&b, "The held call returned:\n\t%s\n", clip(t.held.String()))
-			if t.held.err != nil {
-				fmt.Fprintf(&b, "\t%v\n", t.held.err)
-			}
-			b.WriteString("Afterwards:\n")
-		}
-		fmt.Fprintf(&b, "\t%s: %s\n", move.line(), clip(t.answers[i]))
-	}
-	if t.blocked != "" {
-		fmt.Fprintf(&b, "The held call was let go early, since %q waited for it.\n", t.blocked)
-	}
-	return b.String() + "\nBut " + clip(mismatch)
-}
-
-func (c action) line() string {
-	if c.at == 0 {
-		return c.text
-	}
-	return fmt.Sprintf("%s (its clock at +%v)", c.text, c.at)
-}
-
-// clip shortens the list of a large topic's partitions.
-func clip(text string) string {
-	const most = 900
-	if len(text) > most {
-		return text[:most] + "..."
-	}
-	return text
 }
