@@ -89,6 +89,10 @@ var subjects = []subject{
 	{name: "Reopening", cases: reopeningCases, unopened: true},
 	{name: "UpdateTopic", cases: updateCases},
 	{name: "Batch", cases: batchCases},
+	{name: "Faults", cases: faultCases},
+	{name: "StaleReads", cases: staleReadCases},
+	{name: "Leaks", cases: leakCases},
+	{name: "Durability", cases: durabilityCases},
 	{name: "Model", cases: modelCases},
 	{name: "Linearizability", cases: linearizabilityCases},
 }

@@ -69,10 +69,15 @@ func (h *harness) openAt(dsn string, opts ...metastore.Option) *metastore.Store 
 	h.Helper()
 	s, err := metastore.Open(h.ctx, dsn, append(list(metastore.WithObserver(h.watchdog)), opts...)...)
 	h.ok(err, "the store opens, however many handles it has")
+	h.closeLater(s)
+	return s
+}
+
+// closeLater has a handle closed when the case ends.
+func (h *harness) closeLater(s *metastore.Store) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.handles = append(h.handles, s)
-	return s
 }
 
 // openSkewed returns a handle whose clock is ahead of the others' by d.

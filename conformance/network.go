@@ -24,6 +24,8 @@ type network struct {
 	refusals map[string]string
 }
 
+const inProcessReason = "the store is in this process, so it has no network"
+
 // probeAgent is registered for a moment, to see where a write goes.
 const probeAgent = "conformance-probe"
 
@@ -74,7 +76,7 @@ func (h *harness) route() (rewrite rewriter, server, whyNot string) {
 	case h.cfg.proxyDSN != nil:
 		whyNot = "the function given to WithProxyDSN passed no address to via"
 	case h.inProcess():
-		whyNot = "the store is in this process, so there is no network to put a proxy in"
+		whyNot = inProcessReason
 	default:
 		whyNot = "the DSN names no host and port to put a proxy in front of; name both, or use WithProxyDSN"
 	}

@@ -19,6 +19,8 @@ var reopeningCases = []testCase{
 	{"ClosingAHandleLeavesTheOthers", closingLeavesOthers},
 	{"ContextOfOpenDoesNotBindTheHandle", openContextIsShortLived},
 	{"EndedContextStopsACallAndNotTheHandle", endedContext},
+	{"MigrateFalseCreatesNothing", migrateFalseCreatesNothing},
+	{"NewerFormatIsRefusedAndLeftUntouched", newerFormatIsRefused},
 }
 
 func (h *harness) restart() {

@@ -1,0 +1,152 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/conformance/proxy"
+)
+
+// The cases of Faults that strike in the middle of a call: for each method, at each request in turn.
+
+const (
+	// mostStrikes bounds the requests of one call that are tried.
+	mostStrikes = 12
+	// strikers is how many methods are tried at once, each on a handle of its own.
+	strikers = 8
+)
+
+// networkFault is something that goes wrong at one chunk of a call.
+type networkFault struct {
+	// name completes "CommitOffset, with … request 2".
+	name string
+	// atReply counts replies in place of requests.
+	atReply bool
+	// strike does it to that chunk, and then, if the fault lasts, to all that follow. over is closed
+	// when the fault must let go.
+	strike func(p *proxy.Proxy, c proxy.Chunk, over <-chan struct{})
+	lasts  bool
+	// patience is how long the call has after that, before its context is cancelled.
+	patience time.Duration
+}
+
+var (
+	cutOnce = networkFault{
+		name: "its connection cut at", patience: 5 * time.Second,
+		strike: func(_ *proxy.Proxy, c proxy.Chunk, _ <-chan struct{}) { c.Conn.Cut() },
+	}
+	serverGone = networkFault{
+		name: "the server gone from", lasts: true, patience: 300 * time.Millisecond,
+		strike: func(p *proxy.Proxy, _ proxy.Chunk, _ <-chan struct{}) { disconnect(p) },
+	}
+	serverGoneMidReply = networkFault{
+		name: "the server gone from the middle of", atReply: true, lasts: true, patience: serverGone.patience,
+		strike: func(p *proxy.Proxy, c proxy.Chunk, _ <-chan struct{}) {
+			if c.Reply {
+				c.Conn.CutAfter(c.Data[:len(c.Data)/2])
+			}
+			disconnect(p)
+		},
+	}
+	serverFrozen = networkFault{
+		name: "the server frozen from", lasts: true, patience: 20 * time.Millisecond,
+		strike: func(_ *proxy.Proxy, _ proxy.Chunk, over <-chan struct{}) { <-over },
+	}
+)
+
+func cutConnection(h *harness) {
+	h.needProxy()
+	e := h.exercises()
+	h.strikeEach(slices.Concat(e.readsAndWrites(), e.refusals), cutOnce)
+}
+
+func serverGoes(h *harness) {
+	h.needProxy()
+	e := h.exercises()
+	h.strikeEach(e.writes, serverGone)
+	h.strikeEach(e.reads, serverGoneMidReply)
+}
+
+func serverFreezes(h *harness) {
+	h.needProxy()
+	h.strikeEach(h.exercises().readsAndWrites(), serverFrozen)
+}
+
+// strikeEach tries a fault at each request of each method, until a call ends before the fault comes.
+func (h *harness) strikeEach(methods []method, fault networkFault) {
+	h.Helper()
+	rewrite, server, _ := h.route()
+	h.forEach(methods, strikers, func(m method) error {
+		for n := int32(1); n <= mostStrikes; n++ {
+			if struck, err := h.strike(rewrite, server, m, fault, n); !struck || err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// strike makes one call with a fault at its n-th request. The handle is new, so that it has no cache
+// to spare it a request, and no pause to sit out after the last fault.
+func (h *harness) strike(rewrite rewriter, server string, m method, fault networkFault, n int32) (struck bool, _ error) {
+	x, err := m.prepare()
+	if err != nil {
+		return false, err
+	}
+	p, err := proxy.Start(server)
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = p.Close() }() // it fails only if it is closed already
+	s, err := metastore.Open(h.ctx, rewrite.to(p.Address()), metastore.WithClock(h.now))
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = s.Close() }() // after a fault it may fail
+	var seen atomic.Int32
+	reached, over := make(chan struct{}), make(chan struct{})
+	p.Intercept(func(c proxy.Chunk) {
+		switch {
+		case c.Reply == fault.atReply && seen.Add(1) == n:
+			close(reached)
+			fault.strike(p, c, over)
+		case fault.lasts && seen.Load() >= n:
+			fault.strike(p, c, over)
+		}
+	})
+	what := fmt.Sprintf("%s, with %s %s %d", m.name, fault.name, map[bool]string{false: "request", true: "reply"}[fault.atReply], n)
+	ctx, cancel := context.WithCancel(h.ctx)
+	defer cancel()
+	c := x.begin(ctx, s)
+	select {
+	case <-reached:
+		h.watchdog.allow(fault.patience / strikers)
+		closedWithin(c.done, fault.patience)
+	case <-c.done:
+	case <-ctx.Done():
+	}
+	cancel()
+	struck = seen.Load() >= n
+	// The fault ends before the store is read, since a frozen call may hold a lock.
+	endFault := sync.OnceFunc(func() {
+		if p.Intercept(nil); struck && fault.lasts {
+			p.CutAll()
+		}
+		close(over)
+	})
+	defer endFault()
+	if !closedWithin(c.done, promptly) {
+		return struck, notPrompt(what)
+	}
+	endFault()
+	answered, err := h.judge(ctx, what, x, c)
+	if err == nil && !answered && x.applied != nil {
+		err = h.complete(ruleRepeat, what+", and then repeated", x, h.a)
+	}
+	return struck, err
+}
