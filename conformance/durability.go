@@ -153,7 +153,15 @@ func restartLosesNothing(h *harness) {
 	h.ok(h.cfg.restart(h.ctx), "the function given to WithRestart succeeds")
 	h.watchdog.allow(time.Since(began))
 	h.sleep(2 * briefTTL)
-	h.noBreaches(h.complete("a store opens after a restart of its server", "Open", h.opening(h.dsn).exercise, nil))
+	h.noBreaches(h.complete("a store opens after a restart of its server", "Open", exercise{
+		call: func(ctx context.Context, _ *metastore.Store) error {
+			s, err := metastore.Open(ctx, h.dsn)
+			if err != nil {
+				return err
+			}
+			return s.Close()
+		},
+	}, nil))
 	for _, d := range slices.Backward(deposits) {
 		h.redeem(d, "after a restart of the server")
 		h.is(errOf(h.b.GetTopic(h.ctx, "deleted")), metastore.ErrNotFound, "a write that was acknowledged just before a restart of the server is kept")

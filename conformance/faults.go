@@ -30,8 +30,6 @@ const (
 	retryAllowance = 8 * time.Second
 	// shortDeadline ends a call that cannot be answered.
 	shortDeadline = 300 * time.Millisecond
-	// closeWithin is how long Close may wait for a server that does not answer.
-	closeWithin = 30 * time.Second
 )
 
 // namedExercise is an exercise that is ready to be called.
@@ -76,11 +74,11 @@ func (h *harness) withDeadline(d time.Duration) (context.Context, context.Cancel
 }
 
 // works requires that a handle answers every method, at the latest after some tries.
-func (e *exercises) works(s *metastore.Store, rule, circumstance string) {
+func (e *exercises) works(s *metastore.Store, circumstance string) {
 	e.Helper()
 	all := e.prepareAll(e.readsAndWrites())
 	e.noBreaches(inParallel(len(all), strikers, func(i int) error {
-		return e.complete(rule, all[i].name+", "+circumstance, all[i].exercise, s)
+		return e.complete(ruleRecovery, all[i].name+", "+circumstance, all[i].exercise, s)
 	}))
 }
 
@@ -88,7 +86,8 @@ func (e *exercises) works(s *metastore.Store, rule, circumstance string) {
 func (e *exercises) openUsed(dsn string) *metastore.Store {
 	e.Helper()
 	s := e.openAt(dsn, metastore.WithClock(e.now))
-	e.works(s, "the store answers through a proxy", "before any fault")
+	all := e.prepareAll(e.readsAndWrites())
+	e.ok(inParallel(len(all), strikers, func(i int) error { return all[i].call(e.ctx, s) }), "the store answers through a proxy")
 	return s
 }
 
@@ -108,9 +107,9 @@ func (h *harness) refuse(p *proxy.Proxy) {
 // closesInTime closes a handle whose server is out of reach, which may fail but not hang.
 func (h *harness) closesInTime(s *metastore.Store, circumstance string) {
 	h.Helper()
-	h.watchdog.allow(closeWithin)
-	if c := beginCall(h.ctx, func(context.Context) error { return s.Close() }); !closedWithin(c.done, closeWithin) {
-		h.noBreaches(&breach{"Close does not hang", "Close, " + circumstance, fmt.Sprintf("it had not returned after %v", closeWithin)})
+	h.watchdog.allow(h.cfg.waits.closing)
+	if c := beginCall(h.ctx, func(context.Context) error { return s.Close() }); !closedWithin(c.done, h.cfg.waits.closing) {
+		h.noBreaches(&breach{"Close does not hang", "Close, " + circumstance, fmt.Sprintf("it had not returned after %v", h.cfg.waits.closing)})
 	}
 }
 
@@ -161,7 +160,7 @@ func handleRecovers(h *harness) {
 	e := h.exercises()
 	s := e.openUsed(dsn)
 	p.CutAll()
-	e.works(s, ruleRecovery, "after the handle's idle connections were cut")
+	e.works(s, "after the handle's idle connections were cut")
 
 	during := func(circumstance string, begin func() (end func())) {
 		all := h.prepareAll(e.readsAndWrites())
@@ -174,10 +173,10 @@ func handleRecovers(h *harness) {
 		disconnect(p)
 		return func() { p.Intercept(nil) }
 	})
-	e.works(s, ruleRecovery, "after an outage in which calls failed")
+	e.works(s, "after an outage in which calls failed")
 	// The replies to the calls that gave up now arrive, and must not be taken for those of later calls.
 	during("with the server frozen", func() func() { return freeze(p) })
-	e.works(s, ruleRecovery, "after a freeze in which calls timed out")
+	e.works(s, "after a freeze in which calls timed out")
 }
 
 // openKeepsSecrets adds secrets of its own, since the DSN of a test server seldom has any.

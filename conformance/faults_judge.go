@@ -13,12 +13,17 @@ import (
 	"github.com/metastore/metastore/internal/conformance/proxy"
 )
 
-const (
-	// promptly is how long a call may go on after its context has ended.
-	promptly = 3 * time.Second
-	// recoverWithin is how long a handle may stay unavailable once the network works again.
-	recoverWithin = 45 * time.Second
-)
+// promptly is how long a call may go on after its context has ended.
+const promptly = 3 * time.Second
+
+// waits are how long the suite waits for a backend, before it takes it for broken.
+type waits struct {
+	// recovery is for a handle to work again once the network does, closing for Close with the server
+	// out of reach, and settling for a clean-up in the background.
+	recovery, closing, settling time.Duration
+}
+
+var defaultWaits = waits{recovery: 45 * time.Second, closing: 30 * time.Second, settling: 10 * time.Second}
 
 const (
 	ruleUnavailable = "a call that the network fails is ErrUnavailable, or else gives its right answer"
@@ -140,7 +145,7 @@ func (h *harness) judge(ctx context.Context, what string, x exercise, c *pending
 
 // complete repeats a call over a working network until it is answered, and checks the answer.
 func (h *harness) complete(rule, what string, x exercise, s *metastore.Store) error {
-	ctx, cancel := context.WithTimeout(h.ctx, recoverWithin)
+	ctx, cancel := context.WithTimeout(h.ctx, h.cfg.waits.recovery)
 	defer cancel()
 	for {
 		c := x.begin(ctx, s)
@@ -152,7 +157,7 @@ func (h *harness) complete(rule, what string, x exercise, s *metastore.Store) er
 			return err
 		}
 		if ctx.Err() != nil {
-			return &breach{rule, what, fmt.Sprintf("it still failed after %v: %v", recoverWithin, c.err)}
+			return &breach{rule, what, fmt.Sprintf("it still failed after %v: %v", h.cfg.waits.recovery, c.err)}
 		}
 		h.sleep(4 * pollInterval)
 	}

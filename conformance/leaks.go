@@ -19,15 +19,12 @@ var leakCases = []testCase{
 	{"DeregisterAgentLeavesNoKeys", deregisterLeavesNoKeys},
 }
 
-// settleWithin is how long a backend may take to clean up in the background.
-const settleWithin = 10 * time.Second
-
 // leavesNothing requires that what a cycle leaves behind does not grow with the cycles. What stays
 // once, or up to a bound, is no leak: it may belong to the process, as a shared pool does.
 func (h *harness) leavesNothing(rule string, cycle func(), count func() int, describe func() string) {
 	h.Helper()
 	const batches, cycles = 3, 3
-	h.watchdog.allow(settleWithin)
+	h.watchdog.allow(h.cfg.waits.settling)
 	cycle()
 	if h.holdsWithin(time.Second, func() bool { return count() == 0 }) {
 		return
@@ -42,7 +39,7 @@ func (h *harness) leavesNothing(rule string, cycle func(), count func() int, des
 			return
 		}
 	}
-	if !h.holdsWithin(settleWithin, func() bool { return count() < first+batches*cycles }) {
+	if !h.holdsWithin(h.cfg.waits.settling, func() bool { return count() < first+batches*cycles }) {
 		h.Errorf("%s\nbut there were %d after one time, and %d after %d times%s", rule, first, count(), 1+batches*cycles, describe())
 		h.FailNow()
 	}
@@ -114,7 +111,7 @@ func (h *harness) leavesNoKeys(rule string, write func(round int), remove func(r
 	if most <= first {
 		h.notChecked("the count that WithKeyCount gives does not rise when data is written")
 	}
-	if !h.holdsWithin(settleWithin, func() bool { return h.keys() < first+repeats }) {
+	if !h.holdsWithin(h.cfg.waits.settling, func() bool { return h.keys() < first+repeats }) {
 		h.Errorf("%s\nbut the store held %d keys after one time, and %d after %d times", rule, first, h.keys(), 1+repeats)
 		h.FailNow()
 	}

@@ -20,6 +20,7 @@ type config struct {
 	keyCount    func(ctx context.Context, dsn string) (int, error)
 	newerFormat func(ctx context.Context, dsn string) error
 
+	waits waits
 	// storeExists says that the cases share one store, which is made before the first.
 	storeExists bool
 	network     *network
@@ -28,7 +29,7 @@ type config struct {
 }
 
 func configure(opts []Option) config {
-	cfg := config{limits: defaultLimits, progress: func(Result, int, int) {}, network: new(network), abandoned: new(atomic.Int32)}
+	cfg := config{limits: defaultLimits, waits: defaultWaits, progress: func(Result, int, int) {}, network: new(network), abandoned: new(atomic.Int32)}
 	for _, opt := range opts {
 		opt(&cfg)
 	}

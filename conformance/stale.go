@@ -56,11 +56,11 @@ func cutOffHandleIsNotStale(h *harness) {
 		h.noBreaches(race(len(readers), func(i int) (err error) {
 			circumstance := "just after the server was " + fault.name + " for this handle alone"
 			for began, answered := time.Now(), false; !answered; h.sleep(pollInterval) {
-				if answered, err = fresh(i, recoverWithin, circumstance); err != nil {
+				if answered, err = fresh(i, h.cfg.waits.recovery, circumstance); err != nil {
 					return err
 				}
-				if !answered && (time.Since(began) > recoverWithin || h.ctx.Err() != nil) {
-					return &breach{ruleRecovery, readers[i].name + ", " + circumstance, fmt.Sprintf("it still failed after %v", recoverWithin)}
+				if !answered && (time.Since(began) > h.cfg.waits.recovery || h.ctx.Err() != nil) {
+					return &breach{ruleRecovery, readers[i].name + ", " + circumstance, fmt.Sprintf("it still failed after %v", h.cfg.waits.recovery)}
 				}
 			}
 			return nil
@@ -95,13 +95,20 @@ func membersAreNotStale(h *harness) {
 		before, err := r.read(h.ctx, h.a)
 		h.ok(err, ruleFresh)
 		r.change(h, n)
-		h.noBreaches(race(len(members), func(i int) error {
-			got, err := r.read(h.ctx, members[i])
-			if err == nil && got == before {
-				err = errors.New("it gave what was there before the write: " + got)
+		got := make([]string, len(members))
+		errs := race(len(members), func(i int) (err error) {
+			got[i], err = r.read(h.ctx, members[i])
+			return err
+		})
+		after, err := r.read(h.ctx, h.a)
+		h.ok(err, ruleFresh)
+		for i, err := range errs {
+			if err == nil && (got[i] == before || got[i] != after && after != before) {
+				err = errors.New("it gave what was there before the write: " + got[i])
 			}
-			return breachOf(ruleFresh, r.name+", through "+addresses[i], err)
-		})...)
+			errs[i] = breachOf(ruleFresh, r.name+", through "+addresses[i], err)
+		}
+		h.noBreaches(errs...)
 	}
 }
 
