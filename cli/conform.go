@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,12 +18,14 @@ import (
 
 func (a *app) conform() *cobra.Command {
 	var timeout time.Duration
+	var longWait bool
 	command := &cobra.Command{
 		Use:   "conform [DSN]",
 		Short: "Run the conformance suite on an empty store",
 		Long: `Run the conformance suite on a store, to certify a deployment. The store is created if it is
 missing, must be empty, and is left empty; nothing else may use it meanwhile. With no DSN a
-temporary SQLite file is used, whatever METASTORE_DSN says. The exit code is 1 if a case fails.`,
+temporary SQLite file is used, whatever METASTORE_DSN says. The exit code is 1 if a case fails.
+Cases that could not be checked are listed with the reason, and count as skipped, never as passed.`,
 		Example: `  metastore conform
   metastore conform 'postgres://app@db:6432/app?schema=conform&default_query_exec_mode=exec'
   metastore conform --json 'dynamodb://conform?region=eu-west-1'`,
@@ -39,7 +42,14 @@ temporary SQLite file is used, whatever METASTORE_DSN says. The exit code is 1 i
 				defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 				args = []string{"sqlite:" + filepath.Join(dir, "meta.db")}
 			}
-			results, err := conformance.Check(ctx, args[0], conformance.WithTimeout(timeout), conformance.WithProgress(a.conformProgress()))
+			options := []conformance.Option{conformance.WithProgress(a.conformProgress())}
+			if timeout != 0 {
+				options = append(options, conformance.WithTimeout(timeout))
+			}
+			if longWait {
+				options = append(options, conformance.WithLongWait())
+			}
+			results, err := conformance.Check(ctx, args[0], options...)
 			if len(results) == 0 {
 				return err
 			}
@@ -53,7 +63,8 @@ temporary SQLite file is used, whatever METASTORE_DSN says. The exit code is 1 i
 			return errors.Join(report.print(a.out), err)
 		}),
 	}
-	command.Flags().DurationVar(&timeout, "case-timeout", 3*time.Minute, "how long one case may take")
+	command.Flags().DurationVar(&timeout, "case-timeout", 0, "how long one case may take (default: an hour, as long as a call returns every 3 minutes)")
+	command.Flags().BoolVar(&longWait, "long-wait", false, "also wait for over a minute, to see that the server expires no agent by itself")
 	return command
 }
 
@@ -74,11 +85,18 @@ func (a *app) conformProgress() func(conformance.Result, int, int) {
 }
 
 type conformReport struct {
-	Passed bool `json:"passed"`
+	// Passed says that no case failed. NotChecked lists those that did not pass either.
+	Passed     bool               `json:"passed"`
+	NotChecked []notCheckedReport `json:"not_checked"`
 	// Error says why the check stopped early.
 	Error    string          `json:"error,omitempty"`
 	Subjects []subjectReport `json:"subjects"`
 	Cases    []caseReport    `json:"cases"`
+}
+
+type notCheckedReport struct {
+	Reason string   `json:"reason"`
+	Cases  []string `json:"cases"`
 }
 
 type subjectReport struct {
@@ -109,7 +127,7 @@ func (s *subjectReport) count(result conformance.Result) {
 }
 
 func summarise(results []conformance.Result, stopped error) conformReport {
-	report := conformReport{Passed: stopped == nil}
+	report := conformReport{Passed: stopped == nil, NotChecked: []notCheckedReport{}}
 	if stopped != nil {
 		report.Error = stopped.Error()
 	}
@@ -120,11 +138,26 @@ func summarise(results []conformance.Result, stopped error) conformReport {
 		report.Subjects[len(report.Subjects)-1].count(result)
 		report.Cases = append(report.Cases, caseReport{result.Subject, result.Case, result.Outcome, strings.TrimSpace(result.Message)})
 		report.Passed = report.Passed && result.Outcome != conformance.Failed
+		if result.Outcome == conformance.Skipped {
+			report.noteNotChecked(result)
+		}
 	}
 	return report
 }
 
+func (r *conformReport) noteNotChecked(result conformance.Result) {
+	reason := strings.TrimPrefix(strings.TrimSpace(result.Message), "not checked: ")
+	i := slices.IndexFunc(r.NotChecked, func(n notCheckedReport) bool { return n.Reason == reason })
+	if i < 0 {
+		i, r.NotChecked = len(r.NotChecked), append(r.NotChecked, notCheckedReport{Reason: reason})
+	}
+	r.NotChecked[i].Cases = append(r.NotChecked[i].Cases, result.Subject+"/"+result.Case)
+}
+
 func (r conformReport) print(out io.Writer) error {
+	for _, n := range r.NotChecked {
+		fmt.Fprintf(out, "NOT CHECKED: %s\n\t%s\n\n", printable(n.Reason), strings.Join(n.Cases, "\n\t"))
+	}
 	for _, c := range r.Cases {
 		if c.Outcome == conformance.Failed {
 			fmt.Fprintf(out, "FAILED %s/%s\n\t%s\n\n", c.Subject, c.Case, printable(c.Message))

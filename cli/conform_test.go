@@ -37,9 +37,14 @@ func requireEmpty(t *testing.T, dsn string) {
 }
 
 func TestConformPassesAndLeavesTheStoreEmpty(t *testing.T) {
+	t.Parallel()
 	dsn := testenv.Memory.DSN(t)
 	result := run(t, "conform", dsn)
 	assert.Regexp(t, `(?m)^Fencing +[1-9]\d* +0 +0 `, result.ok(t))
+	assert.Regexp(t, `(?m)^Faults +0 +0 +[1-9]`, result.out)
+	assert.Regexp(t, `NOT CHECKED: the store is in this process.*\n(\t.*\n)*\tFaults/`, result.out)
+	assert.Regexp(t, `NOT CHECKED: .*--long-wait.*\n\tDurability/`, result.out)
+	assert.Regexp(t, `NOT CHECKED: that migrate=false creates nothing.*\n\tReopening/`, result.out)
 	assert.Contains(t, result.errOut, "] Cascades")
 	requireEmpty(t, dsn)
 }
@@ -50,10 +55,19 @@ func TestConformFailsABrokenBackend(t *testing.T) {
 	result := run(t, "conform", "--json", "unfenced:"+dsn)
 	result.fails(t, 1, "does not keep the contract")
 	report := decode[struct {
-		Passed bool
-		Cases  []struct{ Subject, Outcome, Message string }
+		Passed     bool
+		Cases      []struct{ Subject, Outcome, Message string }
+		NotChecked []struct {
+			Reason string
+			Cases  []string
+		} `json:"not_checked"`
 	}](t, result.out)
 	assert.False(t, report.Passed)
+	require.NotEmpty(t, report.NotChecked)
+	for _, n := range report.NotChecked {
+		assert.NotEmpty(t, n.Reason)
+		assert.NotEmpty(t, n.Cases)
+	}
 	failed := map[string]string{}
 	for _, c := range report.Cases {
 		if c.Outcome == "failed" {
