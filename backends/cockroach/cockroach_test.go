@@ -13,13 +13,13 @@ import (
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/cockroach"
 	_ "github.com/metastore/metastore/backends/postgres"
-	"github.com/metastore/metastore/conformance"
+	"github.com/metastore/metastore/internal/testing/servers"
+	"github.com/metastore/metastore/internal/testing/suite"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 func TestConformance(t *testing.T) {
-	testenv.Cockroach.Server(t)
-	conformance.Run(t, testenv.Cockroach.NewDSN)
+	suite.RunOnServer(t, testenv.Cockroach, []suite.Starter{suite.Alone(servers.Cockroach)}, suite.PostgresOptions(t)...)
 }
 
 // withDatabase returns a DSN whose database exists and has had the statements run in it.

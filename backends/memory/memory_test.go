@@ -9,7 +9,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/memory"
-	"github.com/metastore/metastore/conformance"
+	"github.com/metastore/metastore/internal/testing/suite"
 )
 
 var orders = metastore.Topic{Name: "orders", PartitionCount: 1}
@@ -18,7 +18,7 @@ var orders = metastore.Topic{Name: "orders", PartitionCount: 1}
 func newDSN(*testing.T) string { return "memory://" + rand.Text() }
 
 func TestConformance(t *testing.T) {
-	conformance.Run(t, newDSN)
+	suite.Run(t, newDSN)
 }
 
 func TestUnnamedStoresShareNothing(t *testing.T) {

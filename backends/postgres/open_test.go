@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -14,19 +15,21 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/postgres"
-	"github.com/metastore/metastore/conformance"
+	"github.com/metastore/metastore/internal/testing/servers"
+	"github.com/metastore/metastore/internal/testing/suite"
 	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/migrations"
 )
 
 func TestConformance(t *testing.T) {
-	testenv.Postgres.Server(t)
-	conformance.Run(t, testenv.Postgres.NewDSN)
+	suite.RunOnServer(t, testenv.Postgres, []suite.Starter{suite.Alone(servers.Postgres)}, suite.PostgresOptions(t)...)
 }
 
 func TestConformanceBehindPgBouncer(t *testing.T) {
-	testenv.PgBouncer.Server(t)
-	conformance.Run(t, testenv.PgBouncer.NewDSN)
+	pooler := func(ctx context.Context, behind *servers.Server) (*servers.Server, error) {
+		return servers.PgBouncer(ctx, behind.DSN)
+	}
+	suite.RunOnServer(t, testenv.PgBouncer, []suite.Starter{suite.Alone(servers.Postgres), pooler}, suite.PostgresOptions(t)...)
 }
 
 // inSchema makes a DSN's schema and runs statements in it.

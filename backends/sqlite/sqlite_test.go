@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -17,12 +18,21 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/sqlite"
-	"github.com/metastore/metastore/conformance"
+	"github.com/metastore/metastore/internal/testing/suite"
 	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/migrations"
 )
 
-func TestConformance(t *testing.T) { conformance.Run(t, testenv.SQLite.NewDSN) }
+func TestConformance(t *testing.T) {
+	suite.Run(t, testenv.SQLite.NewDSN, suite.SQLOptions(func(ctx context.Context, dsn, statement string) (n int, err error) {
+		db, err := sql.Open("sqlite", strings.TrimPrefix(dsn, "sqlite:")+"?_pragma=busy_timeout(10000)")
+		if err != nil {
+			return 0, err
+		}
+		err = errors.Join(db.QueryRowContext(ctx, statement).Scan(&n), db.Close())
+		return n, err
+	})...)
+}
 
 func openRaw(t *testing.T, path string) *sql.DB {
 	db, err := sql.Open("sqlite", path)

@@ -55,3 +55,27 @@ func TestResultsShowFailuresAndRefuseSkippedCases(t *testing.T) {
 	assert.Contains(t, out.String(), "2 passed, 1 failed, 1 skipped")
 	assert.NotContains(t, out.String(), "quiet")
 }
+
+func TestASkipIsExpectedOnlyWhereItIsListed(t *testing.T) {
+	for backend, expected := range map[string]bool{"sqlite": true, "postgres": false} {
+		rows, err := choose(backend)
+		require.NoError(t, err)
+		var out strings.Builder
+		results := newResults(&out)
+		for _, e := range []event{
+			{Action: "pass", Test: "TestConformance/A/Good"},
+			{Action: "output", Test: "TestConformance/Faults/Cut", Output: "  not checked: no proxy\n"},
+			{Action: "skip", Test: "TestConformance/Faults/Cut"},
+			{Action: "pass", Test: "TestConformance"},
+		} {
+			e.Package = rows[0].pkg()
+			results.note(e)
+		}
+		if err := results.summarise(rows); expected {
+			assert.NoError(t, err)
+			assert.Regexp(t, `passed +1/2 +1 `, out.String())
+		} else {
+			assert.ErrorContains(t, err, "Faults/Cut: not checked: no proxy")
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -22,13 +23,14 @@ type testID struct{ pkg, name string }
 
 // results follows a run, and shows each package's verdict and the output of what failed.
 type results struct {
-	out     io.Writer
-	output  map[testID][]string // of tests still running
-	outcome map[testID]event
+	out        io.Writer
+	output     map[testID][]string // of tests still running
+	outcome    map[testID]event
+	skipReason map[testID]string
 }
 
 func newResults(out io.Writer) *results {
-	return &results{out: out, output: map[testID][]string{}, outcome: map[testID]event{}}
+	return &results{out: out, output: map[testID][]string{}, outcome: map[testID]event{}, skipReason: map[testID]string{}}
 }
 
 func (r *results) goTest(cmd *exec.Cmd) error {
@@ -82,6 +84,9 @@ func (r *results) finish(id testID, e event) {
 	if r.outcome[id] = e; e.Action == "fail" {
 		fmt.Fprint(r.out, strings.Join(r.output[id], ""))
 	}
+	if e.Action == "skip" {
+		r.skipReason[id], _, _ = strings.Cut(strings.TrimSpace(strings.Join(r.output[id], "")), "\n")
+	}
 	delete(r.output, id)
 }
 
@@ -96,24 +101,31 @@ func (r *results) count(selects func(testID) bool) map[string]int {
 	return tally
 }
 
-// summarise prints the totals and the table. A suite that skipped a case is an error.
+// summarise prints the totals and the table. A skip that the backend's row does not expect is an error.
 func (r *results) summarise(rows []*row) error {
 	all := r.count(func(testID) bool { return true })
 	fmt.Fprintf(r.out, "\n%d passed, %d failed, %d skipped\n\n", all["pass"], all["fail"], all["skip"])
 	table := tabwriter.NewWriter(r.out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "BACKEND\tSERVER\tSUITE\tCASES\tTIME")
+	fmt.Fprintln(table, "BACKEND\tSERVER\tSUITE\tPASSED\tNOT CHECKED\tTIME")
 	var err error
 	for _, row := range rows {
 		suite := r.outcome[testID{row.pkg(), row.suite}]
+		var unexpected []string
 		cases := r.count(func(id testID) bool {
-			return id.pkg == row.pkg() && strings.HasPrefix(id.name, row.suite+"/") && strings.Count(id.name, "/") == 2
+			name, inSuite := strings.CutPrefix(id.name, row.suite+"/")
+			isCase := id.pkg == row.pkg() && inSuite && strings.Count(name, "/") == 1
+			if isCase && r.outcome[id].Action == "skip" && !row.maySkip(name) {
+				unexpected = append(unexpected, fmt.Sprintf("\n\t%s: %s", name, r.skipReason[id]))
+			}
+			return isCase
 		})
 		verdict := map[string]string{"pass": "passed", "fail": "FAILED"}[suite.Action]
-		if row.missing == nil && (suite.Action == "skip" || cases["skip"] > 0) {
-			verdict, err = "SKIPPED CASES", errors.Join(err, fmt.Errorf("the suite skipped cases on %s", row.Name))
+		if row.missing == nil && (suite.Action == "skip" || len(unexpected) > 0) {
+			slices.Sort(unexpected)
+			verdict, err = "SKIPPED CASES", errors.Join(err, fmt.Errorf("the suite skipped cases on %s%s", row.Name, strings.Join(unexpected, "")))
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d/%d\t%.0fs\n", row.Name, cmp.Or(row.server, "NO SERVER"), cmp.Or(verdict, "NOT RUN"),
-			cases["pass"], cases["pass"]+cases["fail"]+cases["skip"], suite.Elapsed)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d/%d\t%d\t%.0fs\n", row.Name, cmp.Or(row.server, "NO SERVER"), cmp.Or(verdict, "NOT RUN"),
+			cases["pass"], cases["pass"]+cases["fail"]+cases["skip"], cases["skip"], suite.Elapsed)
 	}
 	return errors.Join(err, table.Flush())
 }

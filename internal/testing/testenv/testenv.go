@@ -80,10 +80,13 @@ func (b Backend) DSNOn(tb testing.TB, server *servers.Server) string { return b.
 // MaySpawn skips the test unless it may start servers of this backend, which can mean installing them.
 func (b Backend) MaySpawn(tb testing.TB) {
 	tb.Helper()
-	if !b.listedIn(SpawnVariable) {
+	if !b.Spawns() {
 		tb.Skipf("this test starts a %s server of its own: run make test", b.Name)
 	}
 }
+
+// Spawns reports whether a test may start servers of this backend.
+func (b Backend) Spawns() bool { return b.listedIn(SpawnVariable) }
 
 func (b Backend) listedIn(variable string) bool {
 	return slices.Contains(strings.Split(os.Getenv(variable), ","), b.Name)
