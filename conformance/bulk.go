@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,48 +18,49 @@ func (h *harness) bulk(n int, rule string, call func(i int) error) {
 	h.ok(inBulk(n, call), rule)
 }
 
-// inBulk makes n calls, and doubles how many it makes at once for as long as that is much faster. A
-// distant store then costs few round trips, and one on which the calls contend is not swamped.
+// inBulk makes n calls, and doubles how many it makes at once for as long as that is much faster, so
+// that a distant store costs few round trips. There, calls that contend can starve one another until
+// one is ErrUnavailable. That call and the rest are then made one at a time.
 func inBulk(n int, call func(i int) error) error {
-	if n <= fewestWorkers {
-		return inParallel(n, 1, call)
-	}
-	workers, done := fewestWorkers, 0
+	made, errs := make([]bool, n), make([]error, n)
+	next := 0
 	// batch makes the next calls, and returns the time that each added.
-	batch := func(size int) (time.Duration, error) {
-		size = min(size, n-done)
-		began, first := time.Now(), done
-		done += size
-		busy := make([]bool, size)
-		err := inParallel(size, workers, func(i int) error {
-			err := call(first + i)
-			if busy[i] = workers > fewestWorkers && errors.Is(err, metastore.ErrUnavailable); busy[i] {
-				return nil // a store may be too busy for so many, so this call is made again alone
-			}
-			return err
+	batch := func(size, workers int) (time.Duration, error) {
+		began, first := time.Now(), next
+		next = min(n, next+size)
+		err := inParallel(next-first, workers, func(i int) error {
+			errs[first+i] = call(first + i)
+			made[first+i] = errs[first+i] == nil
+			return errs[first+i]
 		})
-		for i := range busy {
-			if busy[i] && err == nil {
-				workers, err = fewestWorkers, call(first+i)
+		return time.Since(began) / time.Duration(max(next-first, 1)), err
+	}
+	if n > fewestWorkers {
+		workers := fewestWorkers
+		best, err := batch(4*workers, workers)
+		for err == nil && next < n && workers < mostWorkers {
+			var each time.Duration
+			if each, err = batch(8*workers, 2*workers); each > best*3/4 {
+				break
+			}
+			best, workers = each, 2*workers
+		}
+		if err == nil {
+			_, err = batch(n, workers)
+		}
+		refused := slices.ContainsFunc(errs, func(err error) bool { return err != nil && !errors.Is(err, metastore.ErrUnavailable) })
+		if refused || err != nil && !errors.Is(err, metastore.ErrUnavailable) {
+			return err
+		}
+	}
+	for i := range n {
+		if !made[i] {
+			if err := call(i); err != nil {
+				return err
 			}
 		}
-		return time.Since(began) / time.Duration(max(size, 1)), err
 	}
-	best, err := batch(4 * workers)
-	for err == nil && done < n && workers < mostWorkers {
-		workers *= 2
-		tried := workers
-		var each time.Duration
-		if each, err = batch(4 * workers); workers != tried || each > best*3/4 {
-			workers = min(workers, tried/2)
-			break
-		}
-		best = each
-	}
-	if err == nil {
-		_, err = batch(n)
-	}
-	return err
+	return nil
 }
 
 // inParallel makes n calls, some at a time, and starts no more once one has failed.

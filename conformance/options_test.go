@@ -231,3 +231,20 @@ func TestBulkWidensOnlyWhereThatPays(t *testing.T) {
 		})
 	}
 }
+
+func TestBulkGoesOnAloneWhenCallsStarveOneAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var running, made atomic.Int64
+		require.NoError(t, inBulk(100, func(int) error {
+			crowded := running.Add(1) > 1
+			defer running.Add(-1)
+			if time.Sleep(time.Second); crowded {
+				return ms.ErrUnavailable
+			}
+			made.Add(1)
+			return nil
+		}))
+		assert.EqualValues(t, 100, made.Load())
+		assert.ErrorIs(t, inBulk(100, func(int) error { return ms.ErrUnavailable }), ms.ErrUnavailable)
+	})
+}
