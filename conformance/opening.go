@@ -2,16 +2,27 @@ package conformance
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/metastore/metastore"
 )
 
 // The cases of Reopening in which Open must refuse.
 
+// openOrNot opens a DSN that the backend may not understand, and takes a panic for a refusal.
+func (h *harness) openOrNot(dsn string) (s *metastore.Store, err error) {
+	defer func() {
+		if failure := recover(); failure != nil {
+			err = fmt.Errorf("a panic in Open: %v", failure)
+		}
+	}()
+	return metastore.Open(h.ctx, dsn, metastore.WithClock(h.now))
+}
+
 // tryOpen opens a handle and closes it again.
 func (h *harness) tryOpen(dsn string) error {
 	h.Helper()
-	s, err := metastore.Open(h.ctx, dsn)
+	s, err := h.openOrNot(dsn)
 	if err == nil {
 		h.close(s)
 	}
@@ -25,7 +36,7 @@ func migrateFalseCreatesNothing(h *harness) {
 	first, second := h.tryOpen(dsn), h.tryOpen(dsn)
 	h.restart()
 	h.register(alice)
-	s, err := metastore.Open(h.ctx, dsn, metastore.WithClock(h.now))
+	s, err := h.openOrNot(dsn)
 	if err != nil && !errors.Is(err, metastore.ErrIncompatible) {
 		h.notChecked("the backend does not accept migrate=false: " + err.Error())
 	}
@@ -61,7 +72,7 @@ func newerFormatIsRefused(h *harness) {
 	h.fill(orders, 0)
 	unmigrated := withParameter(h.dsn, "migrate=false")
 	acceptsParameter := false
-	if s, err := metastore.Open(h.ctx, unmigrated); err == nil {
+	if s, err := h.openOrNot(unmigrated); err == nil {
 		acceptsParameter = errOf(s.GetTopic(h.ctx, orders)) == nil
 		h.close(s)
 	}
