@@ -16,13 +16,13 @@ import (
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
-// LongWaitVariable, if it is not empty, adds the wait of over a minute.
-const LongWaitVariable = "METASTORE_TEST_LONG_WAIT"
+// longWaitVariable, if it is not empty, adds the wait of over a minute.
+const longWaitVariable = "METASTORE_TEST_LONG_WAIT"
 
 // Run runs the suite beside the package's other parallel tests.
 func Run(t *testing.T, newDSN func(*testing.T) string, opts ...conformance.Option) {
 	t.Parallel()
-	if os.Getenv(LongWaitVariable) != "" {
+	if os.Getenv(longWaitVariable) != "" {
 		opts = append(opts, conformance.WithLongWait())
 	}
 	conformance.Run(t, newDSN, opts...)
