@@ -13,6 +13,7 @@ import (
 
 	"github.com/metastore/metastore/backends/internal/httpconn"
 	"github.com/metastore/metastore/backends/internal/skew"
+	"github.com/metastore/metastore/backends/internal/httpconn"
 	"github.com/metastore/metastore/driver"
 )
 
@@ -35,6 +36,9 @@ func send[In, Out any](ctx context.Context, b *backend, kind access, in In, call
 		outage      error
 		outageStart time.Time
 	)
+	if kind == reading {
+		ctx = httpconn.Reading(ctx)
+	}
 	err := requestRetry.Do(ctx, func() error {
 		if err := b.priority.yield(ctx, kind); err != nil {
 			return err
