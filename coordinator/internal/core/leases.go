@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -17,6 +18,17 @@ type leases struct {
 	// doubted is when an acquire last had an unknown outcome, and audited when the last audit began.
 	doubted, audited time.Time
 	audits           int // under way
+	// doubtedTopics are those of all such acquires, sorted.
+	doubtedTopics []string
+}
+
+func (l *leases) doubt(now time.Time, keys []metastore.LeaseKey) {
+	l.doubted = now
+	for _, key := range keys {
+		if at, known := slices.BinarySearch(l.doubtedTopics, key.Topic); !known {
+			l.doubtedTopics = slices.Insert(l.doubtedTopics, at, key.Topic)
+		}
+	}
 }
 
 func (m *Machine) advanceLeases() {
@@ -49,7 +61,7 @@ func (m *Machine) acquire(keys []metastore.LeaseKey, timeout time.Duration, then
 		if errors.Is(err, metastore.ErrNotFound) { // it has been deregistered, which a survey will show
 			m.survey.requested = true
 		} else if err != nil {
-			m.leases.doubted = m.now()
+			m.leases.doubt(m.now(), keys)
 			m.warn("acquiring leases", err)
 		}
 		then(got, err)
@@ -102,7 +114,7 @@ func (m *Machine) advanceAudit() {
 	l.audited = m.now()
 	filters := []metastore.LeaseFilter{{AgentID: m.cfg.AgentID()}}
 	if !m.cfg.ListsByAgent {
-		filters = m.leaseFilters(m.topics.wanted, m.cfg.AgentID())
+		filters = m.leaseFilters(l.doubtedTopics, m.cfg.AgentID())
 	}
 	for _, filter := range filters {
 		l.audits++

@@ -23,9 +23,10 @@ func (p *pool) spread() {
 		t.connect(unplaced, column, 0, p.size-p.placed, 0, 0)
 	}
 
-	// Ties are broken by costs too small to outweigh any real one, so that one answer is the best.
+	// Ties are broken by costs too small to outweigh any real one, so that one answer is the best. Two
+	// sums of them can still be equal by rare chance, which may cost a needless move.
 	cycle := int64(2 * (min(len(p.seats), len(p.kinds)) + 1))
-	unit := cycle * cycle * tieBreaks * int64(len(p.seats))
+	unit := cycle * cycle * tieBreaks
 	prices := p.prices()
 	links := make([]int, 0, len(p.seats)*len(p.kinds))
 	for row, s := range p.seats {
@@ -38,7 +39,7 @@ func (p *pool) spread() {
 				low, high = 0, k.held[s.member]
 			}
 			// The nth unit raises the count's square by 2n-1.
-			price, tie := prices[row]*unit, scatter(row, column)*int64(len(p.seats))+int64(row)
+			price, tie := prices[row]*unit, scatter(row, column)
 			links = append(links, t.connect(row, column, low, high, int64(2*k.fixed[s.member]-1)*price+tie*cycle, 2*price))
 		}
 	}
@@ -76,11 +77,15 @@ func (p *pool) prices() []int64 {
 	return prices
 }
 
-const tieBreaks = 256
+const tieBreaks = 1 << 17
 
-// scatter returns a fixed number below tieBreaks that shows no pattern across rows and columns.
+// scatter returns a fixed number below tieBreaks that shows no pattern across rows and columns. In one
+// column no two rows have the same, since each step can be undone.
 func scatter(row, column int) int64 {
-	x := (uint64(row)<<32 | uint64(column)) * 0x9e3779b97f4a7c15
-	x = (x ^ x>>29) * 0xbf58476d1ce4e5b9
-	return int64((x ^ x>>32) % tieBreaks)
+	x := uint64(row)
+	for range 3 {
+		x = (x + uint64(column)*0x9e37) * 0x1ce4e5b9 % tieBreaks
+		x ^= x >> 8
+	}
+	return int64(x)
 }

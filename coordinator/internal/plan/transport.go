@@ -57,9 +57,9 @@ func (t *transport) carry(l *link, more int) {
 }
 
 // best returns the flow at which a link carries just the units that cost less than the difference in
-// price between its ends.
-func (t *transport) best(l *link) int {
-	gain := t.nodes[l.column].price - t.nodes[l.row].price - l.base
+// price between its ends, plus a margin.
+func (t *transport) best(l *link, margin int64) int {
+	gain := t.nodes[l.column].price - t.nodes[l.row].price + margin - l.base
 	switch {
 	case gain <= l.step*int64(l.low+1):
 		return l.low
@@ -77,7 +77,7 @@ func (t *transport) solve() {
 		}
 	}
 	for done := false; !done; done = tolerance == 1 {
-		tolerance = max(tolerance/8, 1)
+		tolerance = max(tolerance/4, 1)
 		t.refine(tolerance)
 	}
 }
@@ -86,7 +86,7 @@ func (t *transport) solve() {
 func (t *transport) refine(tolerance int64) {
 	for i := range t.links {
 		if l := &t.links[i]; l.low < l.high {
-			t.carry(l, t.best(l)-l.flow)
+			t.carry(l, min(max(l.flow, t.best(l, -tolerance)), t.best(l, tolerance))-l.flow)
 		}
 	}
 	var active []int32
@@ -103,7 +103,7 @@ func (t *transport) refine(tolerance int64) {
 				t.relabel(v, tolerance)
 			}
 			l := &t.links[n.links[n.next]]
-			to, units, sign := l.column, t.best(l)-l.flow, 1
+			to, units, sign := l.column, t.best(l, 0)-l.flow, 1
 			if v == l.column {
 				to, units, sign = l.row, -units, -1
 			}

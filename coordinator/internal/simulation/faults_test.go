@@ -343,6 +343,40 @@ func TestAGrantThatOutlivesItsSessionStartsNoHandler(t *testing.T) {
 	assert.Equal(t, []int{2, 0}, w.shares())
 }
 
+func TestALateGrantIsTimedFromWhenItWasAskedFor(t *testing.T) {
+	w := settled(t, 1, 1, nil)
+	w.spoil(acquire, fate{reply: 10 * time.Second})
+	w.topic("u", 1)
+	w.nodes[0].setTopics("u")
+	w.run(11 * time.Second)
+	require.Equal(t, []int{1}, w.shares())
+	w.spoil("", fate{dropped: true})
+	w.run(time.Minute)
+	assert.Equal(t, []int{0}, w.shares())
+}
+
+func TestALateHeartbeatIsTimedFromWhenItWasSent(t *testing.T) {
+	w := settled(t, 2, 2, withSession)
+	slow, f := w.nodes[0], fate{reply: sessionTimeout / 2}
+	w.fate = func(n *node, _ string) fate { return map[*node]fate{slow: f}[n] }
+	w.requireUndisturbed("replies are slow", func() { w.run(2 * sessionTimeout) })
+	f = fate{dropped: true}
+	w.run(2 * sessionTimeout)
+	assert.Equal(t, []int{0, 2}, w.shares())
+}
+
+func TestAnAcquireThatAppliesLateIsReleased(t *testing.T) {
+	w := settled(t, 1, 1, func(cfg *core.Config) { withSession(cfg); cfg.ListsByAgent = false })
+	w.topic("u", 1)
+	w.spoil(acquire, fate{failsFirst: true, request: 20 * time.Second})
+	w.nodes[0].setTopics("t", "u")
+	w.run(poll / 2)
+	w.nodes[0].setTopics("t")
+	w.run(21 * time.Second)
+	require.Len(t, w.leases(), 2)
+	w.settle(21*time.Second, "after the acquire applied")
+}
+
 func TestAnExpiryThatArrivesLateMatchesNothing(t *testing.T) {
 	w := settled(t, 2, 4, withSession)
 	w.spoil("ExpireAgent", fate{request: 20 * time.Second})

@@ -20,8 +20,6 @@ type planted struct {
 	caughtBy string
 }
 
-const storms = "TestSimulation"
-
 var faults = []planted{
 	{"a handler starts on a released term", "ownership/acquires.go", "s.releases.asked(lease) ||", "!FAULT && s.releases.asked(lease) ||", "TestAnOldRenewal"},
 	{"each run of a crash loop gets a share", "membership/seating.go", "if m.Run < latest[m.Name]", "if !FAULT && m.Run < latest[m.Name]", "TestARestartCosts"},
@@ -35,12 +33,12 @@ var faults = []planted{
 	{"an address is never shared", "core/joining.go", "ok && agent.Address ==", "ok && !FAULT && agent.Address ==", "TestTwoCoordinators"},
 	{"a stray is released in silence", "core/leases.go", "m.owned.Stray(m.now(), lease) {", "m.owned.Stray(m.now(), lease) && !FAULT {", "TestALeaseThatAHandlerTook"},
 
-	{"a lease is timed from its reply", "ownership/acquires.go", "renewed: b.Sent,", "renewed: map[bool]time.Time{true: now, false: b.Sent}[FAULT],", storms},
-	{"a session is timed from its reply", "membership/heartbeats.go", "return h.Acked.Sent.Add(", "return map[bool]time.Time{true: h.AckedAt, false: h.Acked.Sent}[FAULT].Add(", storms},
+	{"a lease is timed from its reply", "ownership/acquires.go", "renewed: b.Sent,", "renewed: map[bool]time.Time{true: now, false: b.Sent}[FAULT],", "TestALateGrantIsTimed"},
+	{"a session is timed from its reply", "membership/heartbeats.go", "return h.Acked.Sent.Add(", "return map[bool]time.Time{true: h.AckedAt, false: h.Acked.Sent}[FAULT].Add(", "TestALateHeartbeatIsTimed"},
 	{"a claim outlives its session", "ownership/ownership.go", "func(metastore.Fence) bool { return true }",
 		"func(f metastore.Fence) bool { return !FAULT || s.byKey[f.LeaseKey] == nil || s.byKey[f.LeaseKey].run != 0 }", "TestAGrantThatOutlives"},
-	{"an expiry has no condition", "core/watch.go", "return store.ExpireAgent(ctx, seen)", "if FAULT {\nreturn store.DeregisterAgent(ctx, seen.ID)\n}\nreturn store.ExpireAgent(ctx, seen)", storms},
-	{"an acquire of unknown outcome is forgotten", "core/leases.go", "!l.doubted.IsZero() &&", "!FAULT && !l.doubted.IsZero() &&", storms},
+	{"an expiry has no condition", "core/watch.go", "return store.ExpireAgent(ctx, seen)", "if FAULT {\nreturn store.DeregisterAgent(ctx, seen.ID)\n}\nreturn store.ExpireAgent(ctx, seen)", "TestAnExpiryThatArrivesLate"},
+	{"an acquire of unknown outcome is forgotten", "core/leases.go", "!l.doubted.IsZero() &&", "!FAULT && !l.doubted.IsZero() &&", "TestAnAcquireThatAppliesLate"},
 }
 
 // TestTheSimulationCatchesPlantedFaults builds these tests again with the faults in the source.
@@ -76,7 +74,7 @@ func TestTheSimulationCatchesPlantedFaults(t *testing.T) {
 
 	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {
-			tests := exec.CommandContext(t.Context(), binary, "-test.run=^"+f.caughtBy, "-test.failfast", "-test.parallel=1", "-seeds=300")
+			tests := exec.CommandContext(t.Context(), binary, "-test.run=^"+f.caughtBy, "-test.failfast", "-test.parallel=1")
 			tests.Env = append(os.Environ(), "PLANTED_FAULT="+f.name)
 			out, err := tests.CombinedOutput()
 			require.Error(t, err, "%s passes", f.caughtBy)
