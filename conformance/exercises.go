@@ -44,7 +44,7 @@ type exercises struct {
 
 const (
 	scratch           = "scratch"
-	scratchPartitions = 400
+	scratchPartitions = 600
 )
 
 func (e *exercises) readsAndWrites() []method { return slices.Concat(e.reads, e.writes) }

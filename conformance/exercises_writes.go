@@ -54,7 +54,7 @@ func (e *exercises) writeMethods() []method {
 	if _, err := e.a.UpdateTopic(e.ctx, "missing", metastore.TopicUpdate{}); !errors.Is(err, errors.ErrUnsupported) {
 		methods = append(methods, method{"UpdateTopic", e.updatingTopic})
 	}
-	return methods
+	return append(methods, e.optionalMethods()...)
 }
 
 func (e *exercises) creatingTopic() (exercise, error) {

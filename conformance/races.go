@@ -55,12 +55,13 @@ const (
 	leaseRecords
 	aliceRecord
 	bobRecord
+	pinRecords
 	// addressRecords cannot be read, so at the end an agent tries to take each address.
 	addressRecords
 )
 
 func (s scope) reads() (reads []action) {
-	for i, read := range list(getsTopic(), listsPartitions(), listsSegments(), listsOffsets(), listsLeases(), getsAgent(alice), getsAgent(bob)) {
+	for i, read := range list(getsTopic(), listsPartitions(), listsSegments(), listsOffsets(), listsLeases(), getsAgent(alice), getsAgent(bob), listsPins()) {
 		if s&(1<<i) != 0 {
 			reads = append(reads, read)
 		}

@@ -45,6 +45,7 @@ type actor struct {
 	ctx    context.Context
 	cast   cast
 	leases map[holding]metastore.PartitionLease
+	seen   map[string]metastore.AgentInfo
 	// topicIDs holds the IDs of the topics that it has created, oldest first.
 	topicIDs *[]string
 }
@@ -55,12 +56,12 @@ type holding struct {
 }
 
 func newActor(ctx context.Context, s *metastore.Store, names cast) actor {
-	return actor{s, ctx, names, map[holding]metastore.PartitionLease{}, new([]string)}
+	return actor{s, ctx, names, map[holding]metastore.PartitionLease{}, map[string]metastore.AgentInfo{}, new([]string)}
 }
 
 // fork returns a caller that knows what this one does so far.
 func (a actor) fork() actor {
-	a.leases, a.topicIDs = maps.Clone(a.leases), new([]string)
+	a.leases, a.seen, a.topicIDs = maps.Clone(a.leases), maps.Clone(a.seen), new([]string)
 	return a
 }
 

@@ -3,6 +3,7 @@ package cockroach_test
 import (
 	"fmt"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +20,27 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	suite.RunOnServer(t, testenv.Cockroach, []suite.Starter{suite.Alone(servers.Cockroach)}, suite.PostgresOptions(t)...)
+	suite.RunOnServer(t, reusingDatabase(t), []suite.Starter{suite.Alone(servers.Cockroach)}, suite.PostgresOptions(t)...)
+}
+
+// ownDatabase matches the cases that open, count or restart a store, or leave many dead rows in it.
+var ownDatabase = regexp.MustCompile(`/(Reopening|Leaks|Durability|Limits|Paging)/`)
+
+// reusingDatabase gives most cases one store, emptied, because making tables is most of what the suite
+// costs on this server.
+func reusingDatabase(t *testing.T) testenv.Backend {
+	backend, dsn := testenv.Cockroach, testenv.Cockroach.DSN(t)
+	require.NoError(t, testenv.Open(t, dsn).Close())
+	backend.Fresh = func(tb testing.TB, server string) string {
+		if ownDatabase.MatchString(tb.Name()) {
+			return testenv.Cockroach.Fresh(tb, server)
+		}
+		testenv.ExecSQL(tb, dsn, `DELETE FROM topics; DELETE FROM partitions; DELETE FROM segments;
+DELETE FROM consumer_offsets; DELETE FROM agents; DELETE FROM partition_leases;
+DELETE FROM metastore_notifications; DELETE FROM metastore_drains; DELETE FROM metastore_pins`)
+		return dsn
+	}
+	return backend
 }
 
 // withDatabase returns a DSN whose database exists and has had the statements run in it.

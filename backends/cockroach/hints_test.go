@@ -1,7 +1,6 @@
 package cockroach_test
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -15,26 +14,10 @@ import (
 )
 
 func TestConformanceWithoutHints(t *testing.T) {
-	newDSN := reuseDatabase(t)
+	newDSN := reusingDatabase(t).NewDSN
 	refusals := cockroach.SpoilHints(t)
 	conformance.Run(t, newDSN)
 	assert.Positive(t, refusals.Load())
-}
-
-// reuseDatabase gives each case the same store, emptied, because making tables is most of what the suite
-// costs on this server. The cases about opening a store get a new one.
-func reuseDatabase(t *testing.T) (newDSN func(*testing.T) string) {
-	dsn := testenv.Cockroach.DSN(t)
-	require.NoError(t, testenv.Open(t, dsn).Close())
-	return func(t *testing.T) string {
-		if strings.Contains(t.Name(), "/Reopening/") {
-			return testenv.Cockroach.DSN(t)
-		}
-		testenv.ExecSQL(t, dsn, `DELETE FROM topics; DELETE FROM partitions; DELETE FROM segments;
-DELETE FROM consumer_offsets; DELETE FROM agents; DELETE FROM partition_leases;
-DELETE FROM metastore_notifications; DELETE FROM metastore_drains; DELETE FROM metastore_pins`)
-		return dsn
-	}
 }
 
 func TestARefusedHintIsDroppedAndNotSentAgain(t *testing.T) {
