@@ -97,15 +97,21 @@ func ReleasedCommand(tb testing.TB) string {
 	return need(tb, releasedCommand)
 }
 
+// ReleasedProgram builds one of today's folders, whose program is in its subfolder main, against the release.
+func ReleasedProgram(tb testing.TB, folder string) string {
+	tb.Helper()
+	return need(tb, func() (string, error) { return build(filepath.Base(folder), folder+"/main", folder) })
+}
+
 var (
-	releasedCommand = sync.OnceValues(func() (string, error) { return build("metastore", "cmd/metastore") })
-	releasedPeer    = sync.OnceValues(func() (string, error) { return build("peer", peerFolder+"/main") })
+	releasedCommand = sync.OnceValues(func() (string, error) { return build("metastore", "cmd/metastore", peerFolder) })
+	releasedPeer    = sync.OnceValues(func() (string, error) { return build("peer", peerFolder+"/main", peerFolder) })
 )
 
-// build builds a program in the release's module, into which an overlay puts today's peer. The
+// build builds a program in the release's module, into which an overlay puts a folder of today's. The
 // program is kept, since go build does not link it again while it is up to date. Checkouts can share
 // the tools and differ in their peers, so each has its own programs.
-func build(name, folder string) (string, error) {
+func build(name, folder, overlaid string) (string, error) {
 	tree, err := releaseTree()
 	if err != nil {
 		return "", err
@@ -115,7 +121,7 @@ func build(name, folder string) (string, error) {
 		return "", err
 	}
 	overlay := struct{ Replace map[string]string }{map[string]string{}}
-	err = fs.WalkDir(os.DirFS(root), peerFolder, func(file string, _ fs.DirEntry, err error) error {
+	err = fs.WalkDir(os.DirFS(root), overlaid, func(file string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(file, ".go") {
 			overlay.Replace[filepath.Join(tree, file)] = filepath.Join(root, file)
 		}
