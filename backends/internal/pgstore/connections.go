@@ -37,6 +37,7 @@ type Connections struct {
 	readSlots   chan struct{}
 	pingTimeout time.Duration
 
+	connects connects
 	listener listener
 	watchers watchers
 

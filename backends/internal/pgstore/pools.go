@@ -29,7 +29,7 @@ func OwnPool(config *pgxpool.Config) (*Connections, error) {
 	c := newConnections(config)
 	own := c.adapt(config, max(config.MaxConns-1, 1))
 	own.MinConns, own.MinIdleConns = min(config.MinConns, own.MaxConns), min(config.MinIdleConns, own.MaxConns)
-	pool, err := pgxpool.NewWithConfig(context.Background(), own)
+	pool, err := pgxpool.NewWithConfig(context.Background(), c.connects.follow(own))
 	if err != nil {
 		return nil, driver.InvalidDSN("is refused by pgx: " + err.Error())
 	}
@@ -60,16 +60,17 @@ func newConnections(config *pgxpool.Config) *Connections {
 func (c *Connections) start(pool *pgxpool.Pool, config *pgxpool.Config) error {
 	single := c.adapt(config, 1)
 	single.MaxConnIdleTime = reserveIdleTime
-	reservePool, err := pgxpool.NewWithConfig(context.Background(), single)
+	reservePool, err := pgxpool.NewWithConfig(context.Background(), c.connects.follow(single))
 	if err != nil {
 		return driver.InvalidDSN("is refused by pgx: " + err.Error())
 	}
 	c.pool, c.dataSlots = pool, make(chan struct{}, pool.Stat().MaxConns())
 	c.readSlots = make(chan struct{}, cap(c.dataSlots))
-	c.reserve = &reserve{pool: reservePool, listener: &c.listener, dataSlot: make(chan struct{}, 1)}
+	c.reserve = &reserve{pool: reservePool, listener: &c.listener, connects: &c.connects, dataSlot: make(chan struct{}, 1)}
 	c.work.Go(c.evictLoop)
 	c.work.Go(c.sweepLoop)
 	c.work.Go(c.auditLoop)
+	c.work.Go(func() { c.probeLoop(single) })
 	return nil
 }
 

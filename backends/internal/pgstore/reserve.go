@@ -28,6 +28,7 @@ type reserve struct {
 	pool *pgxpool.Pool
 	// listener gives way to the reserve on a server that has no room for both.
 	listener *listener
+	connects *connects
 	// refused is when the server last had no room for another connection.
 	refused moment
 	// dataSlot lets one data request at a time ask for the reserve, while a shared pool is failing.
@@ -57,9 +58,9 @@ func (r *reserve) acquire(ctx context.Context, urgent bool) (*loan, error) {
 		r.endTurn()
 		return nil, errPoolFailed
 	}
-	conn, err := r.pool.Acquire(ctx)
+	conn, err := r.connects.acquire(ctx, r.pool)
 	if loginState(err) == tooManyConnections && r.listener.makeRoom(ctx) {
-		conn, err = r.pool.Acquire(ctx)
+		conn, err = r.connects.acquire(ctx, r.pool)
 	}
 	if err != nil {
 		if loginState(err) == tooManyConnections {
@@ -150,7 +151,7 @@ func (c *Connections) fromPool(ctx context.Context) (*loan, error) {
 		wait, cancel = context.WithTimeout(ctx, c.pingTimeout)
 		defer cancel()
 	}
-	conn, err := c.pool.Acquire(wait)
+	conn, err := c.connects.acquire(wait, c.pool)
 	switch {
 	case err == nil:
 		return &loan{conn: conn}, nil

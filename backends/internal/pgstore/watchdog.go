@@ -153,7 +153,7 @@ func (c *Connections) audit() (activity, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := extra.Acquire(ctx)
+	conn, err := c.connects.acquire(ctx, extra)
 	if err != nil {
 		extra.Close()
 		return nil, err
