@@ -89,6 +89,8 @@ type request struct {
 	blocking bool
 	// repeatable says that it does no harm if the request applies twice.
 	repeatable bool
+	// conditional says that the request cannot apply twice.
+	conditional bool
 	// alsoAnswer is a status other than 200 that is an answer rather than a failure.
 	alsoAnswer int
 }
@@ -163,6 +165,12 @@ func (c *agentClient) do(ctx context.Context, r request) (reply, error) {
 func (c *agentClient) send(ctx context.Context, r request) (reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	switch {
+	case r.repeatable:
+		ctx = httpconn.Repeatable(ctx, httpconn.Harmless)
+	case r.conditional && driver.IsCoordination(ctx):
+		ctx = httpconn.Repeatable(ctx, httpconn.Conditional)
+	}
 	req, err := c.build(ctx, r)
 	if err != nil {
 		return reply{}, err

@@ -55,6 +55,7 @@ func (b *backend) transact(ctx context.Context, readOnly bool, ops []*api.KVTxnO
 	}
 	answer, err := b.client.do(ctx, request{
 		method: http.MethodPut, path: "/v1/txn", body: body, consistent: readOnly, repeatable: readOnly, alsoAnswer: http.StatusConflict,
+		conditional: !readOnly && appliesOnce(ops),
 	})
 	if err != nil {
 		return nil, err
@@ -75,6 +76,28 @@ func (b *backend) transact(ctx context.Context, readOnly bool, ops []*api.KVTxnO
 		}
 	}
 	return pairs, nil
+}
+
+// appliesOnce reports whether a transaction writes a key whose index it checks. An index never
+// returns, whereas a key that must not exist can be deleted again.
+func appliesOnce(ops []*api.KVTxnOp) bool {
+	checked := map[string]bool{}
+	for _, op := range ops {
+		switch op.Verb {
+		case api.KVCheckIndex:
+			checked[op.Key] = true
+		case api.KVCAS, api.KVDeleteCAS:
+			if op.Index != 0 {
+				return true
+			}
+		case api.KVSet, api.KVLock, api.KVUnlock, api.KVDelete:
+			if checked[op.Key] {
+				return true
+			}
+		default:
+		}
+	}
+	return false
 }
 
 // read returns one snapshot of up to maxReads keys or folders. It reads the format key too, because

@@ -45,6 +45,11 @@ func send[In, Out any](ctx context.Context, b *backend, kind access, in In, call
 		}
 		limited, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
+		if kind == reading {
+			limited = httpconn.Repeatable(limited, httpconn.Harmless)
+		} else if driver.IsCoordination(ctx) {
+			limited = httpconn.Repeatable(limited, httpconn.Conditional)
+		}
 		var err error
 		attempt := &observer{next: b.http, guard: b.skew}
 		if out, err = call(limited, in, attempt.configure); err == nil {

@@ -29,6 +29,7 @@ type lane struct {
 	total   *laneTotal
 	active  int
 	waiting list.List // of chan struct{}, each closed when its turn comes
+	copies  copyBudget
 }
 
 // laneTotal sums the lanes of one kind over a server's Transports.

@@ -29,7 +29,7 @@ var (
 	// ErrClosed ends the requests of a Transport that is closed.
 	ErrClosed = errors.New("the connections have been closed")
 	// ErrSilent ends a request whose connection is taken for dead. The server may have acted on it.
-	ErrSilent = errors.New("the open connections went silent, though new ones work")
+	ErrSilent = errors.New("the request's connection went silent, though new ones work")
 	// ErrBusy ends a request that waited too long for its turn. It was not sent.
 	ErrBusy = errors.New("too many requests are waiting for a connection")
 )
@@ -53,6 +53,12 @@ type Options struct {
 	Server string
 	// PingPath is a path that the server answers cheaply to a GET without credentials. Any status will do.
 	PingPath string
+}
+
+// wrapped reports whether every request must go through Borrowed.
+func (o Options) wrapped() bool {
+	plain, _ := o.Borrowed.(*http.Transport)
+	return o.Borrowed != nil && plain != o.Template
 }
 
 // Transport is the RoundTripper. It returns a reply only once it has read the whole body.
@@ -89,7 +95,7 @@ func New(opts Options) *Transport {
 	t.data.next, t.coordination.next, t.longPolls.next = t.data.pool.transport, t.coordination.pool.transport, t.longPolls.pool.transport
 	if opts.Borrowed != nil {
 		t.data.next = opts.Borrowed
-		if plain, _ := opts.Borrowed.(*http.Transport); plain != opts.Template {
+		if opts.wrapped() {
 			t.coordination.next, t.longPolls.next = opts.Borrowed, opts.Borrowed
 		}
 	}
@@ -117,21 +123,29 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, errors.Join(err, closeBody(req))
 	}
 	defer leave()
-	ctx, cancel := context.WithCancelCause(ctx)
+	l, req := t.lane(ctx), req.WithContext(ctx)
+	if why, ok := ctx.Value(repeatKey{}).(Repeat); ok && l != &t.longPolls {
+		return t.sendRepeatable(l, req, why)
+	}
+	return t.send(l, l.next, req)
+}
+
+// send sends a request once, where Close and the witness can end it.
+func (t *Transport) send(l *lane, next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(req.Context())
 	defer cancel(nil)
 	r := &request{cancel: cancel}
 	if !t.track(r) {
 		return nil, errors.Join(ErrClosed, closeBody(req))
 	}
 	defer t.untrack(r)
-	l := t.lane(ctx)
 	expectsReply := l != &t.longPolls
 	if expectsReply {
 		defer t.watch(req.URL)()
 	}
 
 	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { t.gotConn(r, info) }})
-	reply, err := exchange(l.next, req.WithContext(traced))
+	reply, err := exchange(next, req.WithContext(traced))
 	switch cause := context.Cause(ctx); {
 	case err == nil:
 		t.keepWitness(ctx, r, req.URL)

@@ -1,0 +1,110 @@
+package httpconn
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// scripted returns a function that sends a request to a server that closes each connection after one
+// request. answer gives the status for the server's nth request, or 0 for no reply.
+func scripted(t *testing.T, answer func(n int64) int) (put func(Repeat) (int, error)) {
+	var count atomic.Int64
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/ping" {
+			return
+		}
+		body, _ := io.ReadAll(r.Body) // a failure shows in the comparison
+		assert.Equal(t, "x", string(body))
+		if status := answer(count.Add(1)); status != 0 {
+			w.WriteHeader(status)
+		} else {
+			<-r.Context().Done()
+		}
+	}))
+	server.Config.SetKeepAlivesEnabled(false)
+	server.Start()
+	t.Cleanup(server.Close)
+	transport := New(Options{Template: &http.Transport{}, DataLimit: limit, CoordinationLimit: limit, PingPath: "/ping"})
+	t.Cleanup(transport.Close)
+	client := http.Client{Transport: transport, Timeout: patience}
+	return func(why Repeat) (int, error) {
+		req, err := http.NewRequestWithContext(Repeatable(t.Context(), why), http.MethodPut, server.URL, strings.NewReader("x"))
+		if err != nil {
+			return 0, err
+		}
+		reply, err := client.Do(req)
+		if err != nil {
+			return 0, err
+		}
+		return reply.StatusCode, reply.Body.Close()
+	}
+}
+
+func TestARequestWhoseConnectionAloneIsSilentIsSentAgain(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		why                Repeat
+		copyStatus, status int
+		err                error
+	}{
+		"a read":                        {Harmless, http.StatusNotFound, http.StatusNotFound, nil},
+		"a write that was lost":         {Conditional, http.StatusOK, http.StatusOK, nil},
+		"a write that may have applied": {Conditional, http.StatusConflict, 0, ErrSilent},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			status, err := scripted(t, func(n int64) int { return c.copyStatus * int(min(n-1, 1)) })(c.why)
+			require.ErrorIs(t, err, c.err)
+			assert.Equal(t, c.status, status)
+		})
+	}
+}
+
+func TestARefusalStandsOnlyIfTheCopyIsRefusedToo(t *testing.T) {
+	t.Parallel()
+	for _, copyStatus := range []int{http.StatusOK, http.StatusConflict} {
+		copied := make(chan struct{})
+		status, err := scripted(t, func(n int64) int {
+			if n == 1 {
+				<-copied
+				return http.StatusConflict
+			}
+			close(copied)
+			time.Sleep(100 * time.Millisecond) // so that the refusal is first
+			return copyStatus
+		})(Conditional)
+		require.NoError(t, err)
+		assert.Equal(t, copyStatus, status)
+	}
+}
+
+func TestASlowServerGetsFewCopies(t *testing.T) {
+	t.Parallel()
+	const callers, rounds = 8, 2
+	var requests atomic.Int64
+	put := scripted(t, func(int64) int {
+		requests.Add(1)
+		time.Sleep(stallAfter * 3 / 2)
+		return http.StatusOK
+	})
+	for range rounds {
+		var group sync.WaitGroup
+		for range callers {
+			group.Go(func() {
+				_, err := put(Harmless)
+				assert.NoError(t, err)
+			})
+		}
+		group.Wait()
+	}
+	assert.LessOrEqual(t, requests.Load(), int64(callers*rounds+maxCopies))
+}
