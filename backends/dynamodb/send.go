@@ -13,7 +13,6 @@ import (
 
 	"github.com/metastore/metastore/backends/internal/httpconn"
 	"github.com/metastore/metastore/backends/internal/skew"
-	"github.com/metastore/metastore/backends/internal/httpconn"
 	"github.com/metastore/metastore/driver"
 )
 
