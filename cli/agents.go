@@ -1,13 +1,20 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/overview"
 )
 
 type agentView struct {
@@ -19,55 +26,152 @@ type agentView struct {
 	LastHeartbeat time.Time         `json:"last_heartbeat"`
 	StartedAt     time.Time         `json:"started_at"`
 	Metadata      map[string]string `json:"metadata,omitempty"`
+	// Member is nil unless the agent is a coordinator.
+	Member *memberView `json:"member,omitempty"`
 }
 
-// readAgents lists live and stale agents. The store says which are live, since its clock decides.
-func readAgents(ctx context.Context, store *metastore.Store, filter metastore.AgentFilter) ([]agentView, error) {
-	filter.IncludeStale = true
-	all, err := store.ListAgents(ctx, filter)
-	if err != nil {
-		return nil, err
-	}
-	filter.IncludeStale = false
+type memberView struct {
+	Name           string        `json:"name"`
+	Group          string        `json:"group"`
+	Weight         int           `json:"weight"`
+	MaxPartitions  int           `json:"max_partitions,omitempty"`
+	Standby        bool          `json:"standby,omitempty"`
+	CoPartitioned  bool          `json:"co_partitioned,omitempty"`
+	SessionTimeout time.Duration `json:"session_timeout_ns,omitempty"`
+	SessionOver    bool          `json:"session_over,omitempty"`
+	FirstRelease   bool          `json:"first_release,omitempty"`
+	Drained        bool          `json:"drained,omitempty"`
+	Pins           []pinView     `json:"pins,omitempty"`
+}
+
+// fleet is the agents and their orders.
+type fleet struct {
+	Agents []agentView `json:"agents"`
+	ordersView
+}
+
+// readFleet views the live and stale agents that match a filter. The store says which are live, since
+// its clock decides.
+func readFleet(ctx context.Context, store *metastore.Store, agents overview.Agents, filter metastore.AgentFilter) (f fleet, err error) {
 	listed, err := store.ListAgents(ctx, filter)
+	if err != nil {
+		return f, err
+	}
 	live := map[string]bool{}
 	for _, agent := range listed {
 		live[agent.ID] = true
 	}
-	return mapped(all, func(a metastore.AgentInfo) agentView {
-		return agentView{a.ID, a.Address, a.AvailabilityZone, a.AgentGroup, live[a.ID], a.LastHeartbeat, a.StartedAt, a.Metadata}
-	}), err
+	f.Agents = []agentView{}
+	f.ordersView, err = readOrders(ctx, store, agents)
+	for _, a := range agents.All {
+		if cmp.Or(filter.AvailabilityZone, a.AvailabilityZone) == a.AvailabilityZone && cmp.Or(filter.AgentGroup, a.AgentGroup) == a.AgentGroup {
+			f.Agents = append(f.Agents, agentView{
+				a.ID, a.Address, a.AvailabilityZone, a.AgentGroup, live[a.ID], a.LastHeartbeat, a.StartedAt, a.Metadata, viewMember(a, f.ordersView),
+			})
+		}
+	}
+	return f, err
+}
+
+func viewMember(agent overview.Agent, orders ordersView) *memberView {
+	m := agent.Member
+	if m == nil {
+		return nil
+	}
+	view := &memberView{
+		Name: m.Name, Group: m.ConsumerGroup, Weight: cmp.Or(m.Weight, 1), MaxPartitions: m.Cap, Standby: m.Standby, CoPartitioned: m.CoPartitioned,
+		SessionTimeout: m.SessionTimeout, SessionOver: agent.SessionOver, FirstRelease: m.FirstRelease, Drained: slices.Contains(orders.Drains, m.Name),
+	}
+	for _, pin := range orders.Pins {
+		if pin.Name == m.Name && pin.Group == m.ConsumerGroup {
+			view.Pins = append(view.Pins, pin)
+		}
+	}
+	return view
 }
 
 func (v agentView) heartbeat() string {
 	age := span(max(0, time.Since(v.LastHeartbeat)).Truncate(time.Second)) + " ago"
-	if !v.Live {
+	switch {
+	case v.Member != nil && v.Member.SessionOver:
+		age += " (session over)"
+	case !v.Live:
 		age += " (stale)"
 	}
 	return age
 }
 
+// placement lists a member's settings and orders.
+func (v agentView) placement() string {
+	m := v.Member
+	if m == nil {
+		return ""
+	}
+	var parts []string
+	add := func(applies bool, part string) {
+		if applies {
+			parts = append(parts, part)
+		}
+	}
+	add(m.FirstRelease, "first release")
+	add(!m.FirstRelease, "weight "+number(m.Weight))
+	add(m.MaxPartitions > 0, "cap "+number(m.MaxPartitions))
+	add(m.Standby, "standby")
+	add(m.CoPartitioned, "co-partitioned")
+	add(m.SessionTimeout > 0, "session "+span(m.SessionTimeout))
+	add(m.Drained, "drained")
+	add(len(m.Pins) > 0, number(len(m.Pins))+" pin(s)")
+	return strings.Join(parts, ", ")
+}
+
 func (a *app) agents() *cobra.Command {
+	return parent("agents", "List, drain and evict agents", a.listAgents(), a.drain(), a.undrain(), a.evict())
+}
+
+func (a *app) listAgents() *cobra.Command {
 	var filter metastore.AgentFilter
-	listing := &cobra.Command{
-		Use: "list", Short: "List the agents, live and stale", Example: "  metastore agents list --zone eu-west-1a", Args: cobra.NoArgs,
+	command := &cobra.Command{
+		Use: "list", Short: "List the agents, live and stale, with their drains and pins", Example: "  metastore agents list --zone eu-west-1a", Args: cobra.NoArgs,
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, _ []string) error {
-			agents, err := readAgents(ctx, store, filter)
+			agents, err := overview.ReadAgents(ctx, store)
 			if err != nil {
 				return err
 			}
-			return list(a, agents, func(v agentView) []string {
-				return []string{v.ID, v.Address, v.Zone, v.AgentGroup, v.heartbeat(), timestamp(v.StartedAt)}
-			}, "AGENT", "ADDRESS", "ZONE", "AGENT GROUP", "HEARTBEAT", "STARTED")
+			f, err := readFleet(ctx, store, agents, filter)
+			if err != nil {
+				return err
+			}
+			err = list(a, f.Agents, func(v agentView) []string {
+				var name, group string
+				if v.Member != nil {
+					name, group = v.Member.Name, groupLabel(v.Member.Group)
+				}
+				return []string{v.ID, v.Address, v.Zone, v.AgentGroup, v.heartbeat(), timestamp(v.StartedAt), name, group, v.placement()}
+			}, "AGENT", "ADDRESS", "ZONE", "AGENT GROUP", "HEARTBEAT", "STARTED", "NAME", "GROUP", "PLACEMENT")
+			if !a.json {
+				return errors.Join(err, f.ordersView.print(a.out, true))
+			}
+			// The JSON is an array of agents, which has no place for what concerns a group or a missing member.
+			for _, u := range f.Unhonoured {
+				a.note(u.String())
+			}
+			a.note(f.unreadNote())
+			return err
 		}),
 	}
-	listing.Flags().StringVar(&filter.AvailabilityZone, "zone", "", "only this availability zone")
-	listing.Flags().StringVar(&filter.AgentGroup, "agent-group", "", "only this agent group")
-	return parent("agents", "List and evict agents", listing, &cobra.Command{
+	command.Flags().StringVar(&filter.AvailabilityZone, "zone", "", "only this availability zone")
+	command.Flags().StringVar(&filter.AgentGroup, "agent-group", "", "only this agent group")
+	return command
+}
+
+func (a *app) evict() *cobra.Command {
+	return &cobra.Command{
 		Use: "evict AGENT", Short: "Deregister an agent, which ends its leases", Example: "  metastore agents evict worker-1-4fj2kq7d3a", Args: operands("AGENT"),
-		Long: "Deregister an agent, which ends its leases at once. If its process is still running, it may register again.",
+		Long: `Deregister an agent, which ends its leases at once, and tell its group. If its process is still running,
+it may register again and get a share back: 'metastore agents drain' prevents that.`,
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
-			if _, err := store.GetAgent(ctx, args[0]); err != nil {
+			agent, err := store.GetAgent(ctx, args[0])
+			if err != nil {
 				return err
 			}
 			leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{AgentID: args[0]})
@@ -80,7 +184,19 @@ func (a *app) agents() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			groups := mapped(leases, func(l metastore.PartitionLease) string { return l.ConsumerGroup })
+			if m, ok := member.Parse(agent); ok {
+				groups = append(groups, m.ConsumerGroup)
+			}
+			notify(ctx, store, groups...)
 			return done(a, map[string]string{"evicted": args[0]}, fmt.Sprintf("Evicted agent %q.", args[0]))
 		}),
-	})
+	}
+}
+
+// notify has the members of some consumer groups look again at once. If that fails, their polls find the change.
+func notify(ctx context.Context, store *metastore.Store, groups ...string) {
+	for _, group := range distinct(groups) {
+		_ = store.Notify(ctx, member.GroupChannel(group), rand.Text())
+	}
 }

@@ -58,7 +58,7 @@ func describe(ctx context.Context, store *metastore.Store, name string) (descrip
 	if err != nil {
 		return description{}, err
 	}
-	leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{Topic: name, ConsumerGroup: new(""), IncludeEnded: true})
+	leases, err := listOwned(ctx, store, metastore.LeaseFilter{Topic: name, ConsumerGroup: new(""), IncludeEnded: true})
 	if err != nil {
 		return description{}, err
 	}

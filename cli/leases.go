@@ -3,12 +3,15 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/overview"
 )
 
 type leaseView struct {
@@ -26,7 +29,23 @@ func viewLease(l metastore.PartitionLease) leaseView {
 }
 
 func (a *app) leases() *cobra.Command {
-	return parent("leases", "List and release partition leases", a.listLeases(), a.releaseLease())
+	return parent("leases", "List, release and pin partition leases", a.listLeases(), a.releaseLease(), a.pin(), a.unpin())
+}
+
+// listOwned lists leases, and takes one whose holder's session has run out for ended.
+func listOwned(ctx context.Context, store *metastore.Store, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
+	agents, err := overview.ReadAgents(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	leases, err := store.ListPartitionLeases(ctx, filter)
+	for i, lease := range leases {
+		if agents.Owner(lease) != lease.LeaderAgentID {
+			leases[i].LeaderAgentID, leases[i].AcquiredAt, leases[i].ExpiresAt = "", time.Time{}, time.Time{}
+		}
+	}
+	keepEnded := filter.IncludeEnded && filter.AgentID == ""
+	return slices.DeleteFunc(leases, func(l metastore.PartitionLease) bool { return l.LeaderAgentID == "" && !keepEnded }), err
 }
 
 func (a *app) listLeases() *cobra.Command {
@@ -37,7 +56,7 @@ func (a *app) listLeases() *cobra.Command {
 		if command.Flags().Changed("group") {
 			filter.ConsumerGroup = &group
 		}
-		leases, err := store.ListPartitionLeases(ctx, filter)
+		leases, err := listOwned(ctx, store, filter)
 		if err = cmp.Or(err, requireTopic(ctx, store, filter.Topic)); err != nil {
 			return err
 		}
@@ -52,31 +71,66 @@ func (a *app) listLeases() *cobra.Command {
 	return command
 }
 
+// onLease completes a command that takes TOPIC, PARTITION and --group.
+func (a *app) onLease(command *cobra.Command, run func(ctx context.Context, store *metastore.Store, key metastore.LeaseKey) error) {
+	group := command.Flags().String("group", "", "the consumer group (default the partition's leadership)")
+	command.Args, command.ValidArgsFunction = operands("TOPIC", "PARTITION"), a.completeTopic
+	command.RunE = a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
+		partition, err := parseNumber[int32]("PARTITION", args[1])
+		if err != nil {
+			return err
+		}
+		return run(ctx, store, metastore.LeaseKey{Topic: args[0], Partition: partition, ConsumerGroup: *group})
+	})
+}
+
+func describeKey(key metastore.LeaseKey) string {
+	return fmt.Sprintf("%s/%d in %s", key.Topic, key.Partition, describeGroup(key.ConsumerGroup))
+}
+
+const releaseFromMember = `A running coordinator is not told, and its peers leave the partition to it. Its handler runs on, and
+starts again under a new epoch at the next renewal, within half the LeaseTTL. To move the partition, use
+'metastore leases pin' or 'metastore agents drain'.`
+
 func (a *app) releaseLease() *cobra.Command {
-	var group string
 	command := &cobra.Command{
 		Use: "release TOPIC PARTITION", Short: "End a lease, so that another agent can take it", Example: "  metastore leases release orders 3 --group billing",
-		Long: "End a lease, so that another agent can take it. The holder can still write until one does.",
-		Args: operands("TOPIC", "PARTITION"), ValidArgsFunction: a.completeTopic,
-		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
-			partition, err := parseNumber[int32]("PARTITION", args[1])
-			if err != nil {
-				return err
-			}
-			lease, err := store.GetPartitionLease(ctx, metastore.LeaseKey{Topic: args[0], Partition: partition, ConsumerGroup: group})
-			what := fmt.Sprintf("the lease of agent %q on %s/%d, at epoch %d", lease.LeaderAgentID, lease.Topic, partition, lease.Epoch)
-			if err == nil {
-				err = a.confirm(ctx, "Release "+what+"?")
-			}
-			if err == nil { // the term that was shown, and no later one
-				err = store.ReleasePartitionLease(ctx, lease)
-			}
-			if err != nil {
-				return err
-			}
-			return done(a, viewLease(lease), "Released "+what+".")
-		}),
+		Long: "End a lease, so that another agent can take it. The holder can still write until one does.\n\n" + releaseFromMember,
 	}
-	command.Flags().StringVar(&group, "group", "", "the consumer group (default the partition's leadership)")
+	a.onLease(command, func(ctx context.Context, store *metastore.Store, key metastore.LeaseKey) error {
+		lease, err := store.GetPartitionLease(ctx, key)
+		if err != nil {
+			return adviseOnGroup(ctx, store, key, err)
+		}
+		agents, err := overview.ReadAgents(ctx, store)
+		if err != nil {
+			return err
+		}
+		if holder, _ := agents.Find(lease.LeaderAgentID); holder.Member != nil && !holder.Silent {
+			fmt.Fprintln(a.errOut, releaseFromMember)
+		}
+		what := fmt.Sprintf("the lease of agent %q on %s/%d, at epoch %d", lease.LeaderAgentID, lease.Topic, lease.Partition, lease.Epoch)
+		if err = a.confirm(ctx, "Release "+what+"?"); err == nil { // the term that was shown, and no later one
+			err = store.ReleasePartitionLease(ctx, lease)
+		}
+		if err != nil {
+			return err
+		}
+		notify(ctx, store, key.ConsumerGroup)
+		return done(a, viewLease(lease), "Released "+what+".")
+	})
 	return command
+}
+
+// adviseOnGroup adds, to the error for a missing lease, the groups in which the partition has one.
+func adviseOnGroup(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, err error) error {
+	if !errors.Is(err, metastore.ErrNotFound) {
+		return err
+	}
+	leases, _ := store.ListPartitionLeases(ctx, metastore.LeaseFilter{Topic: key.Topic}) // the error stands without the advice
+	if leases = slices.DeleteFunc(leases, func(l metastore.PartitionLease) bool { return l.Partition != key.Partition }); len(leases) == 0 {
+		return err
+	}
+	groups := mapped(leases, func(l metastore.PartitionLease) string { return l.ConsumerGroup })
+	return fmt.Errorf("%w\nIt is leased in another group; %s", err, groupAdvice(groups))
 }

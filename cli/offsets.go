@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/overview"
 )
 
 type offsetView struct {
@@ -88,7 +89,7 @@ the partition. It takes the lease for a moment, so no earlier consumer can undo 
 				err = commitAsOwner(ctx, store, offset)
 			}
 			if held, ok := errors.AsType[*metastore.LeaseHeldError](err); ok {
-				return fmt.Errorf("agent %q is consuming that partition, under a lease until %s; stop it first", held.Lease.LeaderAgentID, timestamp(held.Lease.ExpiresAt))
+				return refuseHeld(ctx, store, held.Lease)
 			} else if err != nil {
 				return err
 			}
@@ -97,6 +98,14 @@ the partition. It takes the lease for a moment, so no earlier consumer can undo 
 	}
 	command.Flags().StringVar(&metadata, "metadata", "", "text to store with the offset")
 	return command
+}
+
+// refuseHeld says what to do about the lease that keeps an offset from being set.
+func refuseHeld(ctx context.Context, store *metastore.Store, lease metastore.PartitionLease) error {
+	if agents, err := overview.ReadAgents(ctx, store); err == nil && agents.Owner(lease) != lease.LeaderAgentID {
+		return fmt.Errorf("the session of agent %q has run out, but its lease lasts until %s; end it with 'metastore agents evict'", lease.LeaderAgentID, timestamp(lease.ExpiresAt))
+	}
+	return fmt.Errorf("agent %q is consuming that partition, under a lease until %s; stop it first", lease.LeaderAgentID, timestamp(lease.ExpiresAt))
 }
 
 func leaseOf(o metastore.ConsumerOffset) metastore.LeaseKey {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -30,6 +31,16 @@ func printable(text string) string {
 
 var breaks = strings.NewReplacer("\n", `\n`, "\t", `\t`)
 
+// oneLine is printable, and escapes line breaks and tabs too.
+func oneLine(text string) string { return breaks.Replace(printable(text)) }
+
+// note writes a line to standard error, unless it is empty.
+func (a *app) note(line string) {
+	if line != "" {
+		fmt.Fprintln(a.errOut, oneLine(line))
+	}
+}
+
 // table is aligned columns. An empty cell shows as "-".
 type table struct{ rows [][]string }
 
@@ -42,7 +53,7 @@ func (t *table) print(out io.Writer) error {
 	for _, row := range t.rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = cmp.Or(breaks.Replace(printable(cell)), "-")
+			cells[i] = cmp.Or(oneLine(cell), "-")
 		}
 		fmt.Fprintln(aligned, strings.Join(cells, "\t"))
 	}
@@ -101,6 +112,17 @@ func mapped[T, U any](items []T, convert func(T) U) []U {
 		out[i] = convert(item)
 	}
 	return out
+}
+
+func distinct(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
+
+// some joins the first few items, for a message.
+func some(items []string, separator string) string {
+	const few = 8
+	if len(items) > few {
+		items = append(items[:few:few], "...")
+	}
+	return strings.Join(items, separator)
 }
 
 func timestamp(t time.Time) string {

@@ -19,10 +19,10 @@ import (
 )
 
 // What fits one screen, whatever the size of the store.
-const agentRows, groupRows, ownersShown, rangesShown = 6, 10, 3, 3
+const agentRows, groupRows, orderRows, ownersShown, rangesShown = 6, 10, 4, 3, 3
 
 type statusView struct {
-	Agents []agentView      `json:"agents"`
+	fleet
 	Topics []overview.Topic `json:"topics"`
 }
 
@@ -34,8 +34,8 @@ func (a *app) status() *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use: "status", Short: "Show the agents, who owns what, and each group's lag", Args: cobra.NoArgs,
-		Long: `Show the agents, who owns what, and each group's lag, on one screen. Where there is more than fits,
-stale agents, unowned partitions and the most lag come first.`,
+		Long: `Show the agents, who owns what, and each group's lag, drains and pins, and what is not being honoured, on one
+screen. Where there is more than fits, stale agents, unowned partitions and the most lag come first.`,
 		Example: "  metastore status --watch\n  metastore status --topic orders --all",
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, _ []string) error {
 			show := func(out io.Writer) error {
@@ -93,14 +93,19 @@ func (a *app) watch(ctx context.Context, interval time.Duration, show func(io.Wr
 }
 
 func readStatus(ctx context.Context, store *metastore.Store, topic string) (view statusView, err error) {
-	if view.Agents, err = readAgents(ctx, store, metastore.AgentFilter{}); err != nil {
+	agents, err := overview.ReadAgents(ctx, store)
+	if err != nil {
+		return view, err
+	}
+	if view.fleet, err = readFleet(ctx, store, agents, metastore.AgentFilter{}); err != nil {
 		return view, err
 	}
 	if topic == "" {
-		view.Topics, err = overview.Topics(ctx, store)
+		view.Topics, err = overview.Topics(ctx, store, agents)
 	} else {
 		view.Topics = make([]overview.Topic, 1)
-		view.Topics[0], err = overview.ReadTopic(ctx, store, topic)
+		view.Topics[0], err = overview.ReadTopic(ctx, store, agents, topic)
+		view.Pins = slices.DeleteFunc(view.Pins, func(p pinView) bool { return p.Topic != topic })
 	}
 	return view, err
 }
@@ -131,17 +136,29 @@ func (v statusView) print(out io.Writer, all bool) error {
 	}
 	fmt.Fprintf(out, "%d live agent(s), %d stale; %d topic(s); %d unowned partition(s)\n", live, len(v.Agents)-live, len(v.Topics), unowned)
 
+	holds := func(a agentView) int {
+		if a.Member != nil && a.Member.SessionOver { // it owns nothing, but its leases are in the way
+			return 1
+		}
+		return min(held[a.ID], 1)
+	}
 	agents := section[agentView]{"agents", v.Agents, agentRows, func(a, b agentView) int {
 		// The longest silent of those that hold something, then the rest.
-		return cmp.Or(cmp.Compare(min(held[b.ID], 1), min(held[a.ID], 1)), a.LastHeartbeat.Compare(b.LastHeartbeat))
+		return cmp.Or(cmp.Compare(holds(b), holds(a)), a.LastHeartbeat.Compare(b.LastHeartbeat))
 	}}
 	groups := section[work]{"rows", rows, groupRows, func(a, b work) int {
 		return cmp.Or(cmp.Compare(min(len(b.Unowned), 1), min(len(a.Unowned), 1)), cmp.Compare(b.lag(), a.lag()))
 	}}
+	header := []string{"AGENT", "ADDRESS", "HEARTBEAT", "LEASES"}
+	if slices.ContainsFunc(v.Agents, func(a agentView) bool { return a.Member != nil }) {
+		header = append(header, "PLACEMENT")
+	}
 	err := errors.Join(
-		agents.print(out, all, func(a agentView) []string { return []string{a.ID, a.Address, a.heartbeat(), number(held[a.ID])} },
-			"AGENT", "ADDRESS", "HEARTBEAT", "LEASES"),
+		agents.print(out, all, func(a agentView) []string {
+			return []string{a.ID, a.Address, a.heartbeat(), number(held[a.ID]), a.placement()}[:len(header)]
+		}, header...),
 		groups.print(out, all, func(w work) []string { return w.cells(all) }, "TOPIC", "GROUP", "PARTITIONS", "LAG", "UNOWNED", "OWNERS"),
+		v.ordersView.print(out, all),
 	)
 	if !all {
 		return err

@@ -3,8 +3,11 @@ package coordinator
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/coordinator/internal/membership"
@@ -84,17 +87,16 @@ type Orders struct {
 }
 
 // ListOrders returns the drains and pins, and what the groups make of them. It judges who is active by
-// the store's clock.
+// the store's clock. If only the orders cannot be read, as on a store without them, it returns that
+// error together with what is unhonoured of the members' own settings.
 func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 	if store == nil {
 		return Orders{}, invalid("store", "must not be nil")
 	}
-	placement, err := store.GetPlacement(ctx, nil)
-	if err != nil {
-		return Orders{}, err
-	}
 	now, err := store.ReadClock(ctx)
-	if err != nil {
+	if errors.Is(err, errors.ErrUnsupported) {
+		now = time.Now()
+	} else if err != nil {
 		return Orders{}, err
 	}
 	agents, err := store.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
@@ -105,6 +107,7 @@ func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 	if err != nil {
 		return Orders{}, err
 	}
+	placement, unread := store.GetPlacement(ctx, nil)
 	views := map[string]*membership.View{}
 	view := func(group string) *membership.View {
 		if views[group] == nil {
@@ -125,8 +128,24 @@ func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 		v.Topics = slices.DeleteFunc(slices.Clone(topics), func(t metastore.Topic) bool {
 			return !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(t.Name) })
 		})
-		orders.Unhonoured[group] = v.Unhonoured()
+		orders.Unhonoured[group] = append(v.Unhonoured(), abandoned(v)...)
 	}
 	maps.DeleteFunc(orders.Unhonoured, func(_ string, sentences []string) bool { return len(sentences) == 0 })
-	return orders, nil
+	return orders, unread
+}
+
+// abandoned says which topics only drained members name, in a group with a member of the first
+// release. Such a group has no plan that would show them uncovered.
+func abandoned(v *membership.View) (sentences []string) {
+	if !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.FirstRelease }) {
+		return nil
+	}
+	for _, topic := range v.Topics {
+		if !slices.ContainsFunc(v.Members, func(m member.Member) bool {
+			return m.Names(topic.Name) && (m.FirstRelease || !slices.Contains(v.Placement.Drains, m.Name))
+		}) {
+			sentences = append(sentences, fmt.Sprintf("covering %s: every member that names it is drained", topic.Name))
+		}
+	}
+	return sentences
 }

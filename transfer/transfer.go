@@ -16,6 +16,7 @@ import (
 	"os"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/overview"
 )
 
 var (
@@ -135,15 +136,23 @@ func requireUnchanged(ctx context.Context, from *metastore.Store, first *writer,
 	return nil
 }
 
+// requireIdle refuses a source in which anybody owns a partition. A member whose session has run out
+// owns none, though its leases may last for hours more.
 func requireIdle(ctx context.Context, from *metastore.Store) error {
+	agents, err := overview.ReadAgents(ctx, from)
+	if err != nil {
+		return err
+	}
 	topics, err := from.ListTopics(ctx)
 	for _, topic := range topics {
 		live, err := from.ListPartitionLeases(ctx, metastore.LeaseFilter{Topic: topic.Name})
 		if err != nil {
 			return err
 		}
-		if len(live) > 0 {
-			return fmt.Errorf("%w: agent %q holds partition %d of topic %q", ErrLiveLeases, live[0].LeaderAgentID, live[0].Partition, topic.Name)
+		for _, lease := range live {
+			if owner := agents.Owner(lease); owner != "" {
+				return fmt.Errorf("%w: agent %q holds partition %d of topic %q", ErrLiveLeases, owner, lease.Partition, topic.Name)
+			}
 		}
 	}
 	return err

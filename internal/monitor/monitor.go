@@ -98,11 +98,15 @@ func lag(store *metastore.Store, w http.ResponseWriter, r *http.Request) error {
 }
 
 func metrics(store *metastore.Store, w http.ResponseWriter, r *http.Request) error {
-	agents, err := store.ListAgents(r.Context(), metastore.AgentFilter{})
+	live, err := store.ListAgents(r.Context(), metastore.AgentFilter{})
 	if err != nil {
 		return err
 	}
-	topics, err := overview.Topics(r.Context(), store)
+	agents, err := overview.ReadAgents(r.Context(), store)
+	if err != nil {
+		return err
+	}
+	topics, err := overview.Topics(r.Context(), store, agents)
 	if err != nil {
 		return err
 	}
@@ -112,9 +116,9 @@ func metrics(store *metastore.Store, w http.ResponseWriter, r *http.Request) err
 		registry.MustRegister(g)
 		return g
 	}
-	gauge("live_agents", "Agents whose last heartbeat is under 60 s old.").WithLabelValues().Set(float64(len(agents)))
+	gauge("live_agents", "Agents whose last heartbeat is under 60 s old.").WithLabelValues().Set(float64(len(live)))
 	lags := gauge("consumer_lag", "Watermarks less committed offsets, summed over a topic's partitions.", "group", "topic")
-	unowned := gauge("unowned_partitions", "Partitions with no live lease. The empty group is leadership.", "group", "topic")
+	unowned := gauge("unowned_partitions", "Partitions with no live lease, or whose holder's session has run out. The empty group is leadership.", "group", "topic")
 	for _, topic := range topics {
 		for _, group := range topic.Groups {
 			unowned.WithLabelValues(group.Name, topic.Name).Set(float64(len(group.Unowned)))

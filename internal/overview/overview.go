@@ -34,12 +34,12 @@ type Owner struct {
 	Partitions []int32 `json:"partitions"`
 }
 
-// Topics reads every topic.
-func Topics(ctx context.Context, store *metastore.Store) ([]Topic, error) {
+// Topics reads every topic. agents says whose sessions have run out.
+func Topics(ctx context.Context, store *metastore.Store, agents Agents) ([]Topic, error) {
 	listed, err := store.ListTopics(ctx)
 	topics := []Topic{}
 	for _, t := range listed {
-		topic, err := ReadTopic(ctx, store, t.Name)
+		topic, err := ReadTopic(ctx, store, agents, t.Name)
 		if err == nil {
 			topics = append(topics, topic)
 		} else if !errors.Is(err, metastore.ErrNotFound) { // else it was deleted just now
@@ -50,7 +50,7 @@ func Topics(ctx context.Context, store *metastore.Store) ([]Topic, error) {
 }
 
 // ReadTopic reads one topic.
-func ReadTopic(ctx context.Context, store *metastore.Store, name string) (Topic, error) {
+func ReadTopic(ctx context.Context, store *metastore.Store, agents Agents, name string) (Topic, error) {
 	leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{Topic: name, IncludeEnded: true})
 	if err != nil {
 		return Topic{}, err
@@ -71,7 +71,7 @@ func ReadTopic(ctx context.Context, store *metastore.Store, name string) (Topic,
 		if holders[lease.ConsumerGroup] == nil {
 			holders[lease.ConsumerGroup] = map[int32]string{}
 		}
-		holders[lease.ConsumerGroup][lease.Partition] = lease.LeaderAgentID
+		holders[lease.ConsumerGroup][lease.Partition] = agents.Owner(lease)
 	}
 	if len(holders) == 0 {
 		holders[""] = nil

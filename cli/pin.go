@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/overview"
+)
+
+type pinResult struct {
+	pinView
+	Unhonoured []unhonoured `json:"unhonoured"`
+}
+
+func (a *app) pin() *cobra.Command {
+	var to string
+	var force bool
+	command := &cobra.Command{
+		Use: "pin TOPIC PARTITION --to NAME", Short: "Keep a partition with one member", Example: "  metastore leases pin orders 3 --to worker-2 --group billing",
+		Long: `Keep a partition with the member of a name, while that is active, is not drained and has room under its
+cap. The order outlasts restarts, until 'metastore leases unpin'. NAME is an agent's ID without its suffix.`,
+	}
+	a.onLease(command, func(ctx context.Context, store *metastore.Store, key metastore.LeaseKey) error {
+		agents, err := overview.ReadAgents(ctx, store)
+		if err != nil {
+			return err
+		}
+		name, err := a.memberName(agents, to, force)
+		if err != nil {
+			return err
+		}
+		if groups := groupsOf(agents.Named(name)); !force && !slices.Contains(groups, key.ConsumerGroup) {
+			return fmt.Errorf("%q is no member of %s; %s, or pass --force", name, describeGroup(key.ConsumerGroup), groupAdvice(groups))
+		}
+		if err := coordinator.Pin(ctx, store, key, name); err != nil {
+			return err
+		}
+		orders, err := readOrders(ctx, store, agents)
+		if err != nil {
+			return fmt.Errorf("the pin is stored, but reading it back failed: %w", err)
+		}
+		result := pinResult{viewPin(metastore.Pin{LeaseKey: key, Name: name}), orders.unhonouredIn(key.ConsumerGroup)}
+		for _, u := range result.Unhonoured {
+			a.note(u.String())
+		}
+		return done(a, result, fmt.Sprintf("Pinned %s to %q.", describeKey(key), name))
+	})
+	command.Flags().StringVar(&to, "to", "", "the member's name")
+	command.Flags().BoolVar(&force, "force", false, forceHelp)
+	_ = command.MarkFlagRequired("to") // it fails only for a flag that does not exist
+	return command
+}
+
+func (a *app) unpin() *cobra.Command {
+	var force bool
+	command := &cobra.Command{
+		Use: "unpin TOPIC PARTITION", Short: "Remove a partition's pin", Example: "  metastore leases unpin orders 3 --group billing",
+		Long: "Remove a partition's pin. The partition stays where it is unless balance needs it elsewhere.",
+	}
+	a.onLease(command, func(ctx context.Context, store *metastore.Store, key metastore.LeaseKey) error {
+		placement, err := store.GetPlacement(ctx, nil)
+		if err != nil {
+			return err
+		}
+		pins := slices.DeleteFunc(placement.Pins, func(p metastore.Pin) bool { return p.Topic != key.Topic || p.Partition != key.Partition })
+		removed, sentence := metastore.Pin{LeaseKey: key}, describeKey(key)+" was not pinned."
+		if at := slices.IndexFunc(pins, func(p metastore.Pin) bool { return p.LeaseKey == key }); at >= 0 {
+			removed, sentence = pins[at], fmt.Sprintf("Unpinned %s from %q.", describeKey(key), pins[at].Name)
+		} else if !force {
+			err = requireLikelyGroup(ctx, store, key, pins)
+		}
+		if err == nil {
+			err = coordinator.Unpin(ctx, store, key)
+		}
+		if err != nil {
+			return err
+		}
+		return done(a, viewPin(removed), sentence)
+	})
+	command.Flags().BoolVar(&force, "force", false, "succeed though the group looks mistaken")
+	return command
+}
+
+// requireLikelyGroup tells a repeated unpin from one with a mistaken --group. others are the
+// partition's pins in other groups.
+func requireLikelyGroup(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, others []metastore.Pin) error {
+	if len(others) > 0 {
+		groups := mapped(others, func(p metastore.Pin) string { return p.ConsumerGroup })
+		return fmt.Errorf("%s is not pinned, but it is in another group; %s", describeKey(key), groupAdvice(groups))
+	}
+	if _, err := store.GetPartition(ctx, key.Topic, key.Partition); err != nil {
+		return err
+	}
+	members, err := store.FindAgents(ctx, member.KeyGroup, key.ConsumerGroup)
+	if err == nil && len(members) == 0 {
+		err = fmt.Errorf("%s is not pinned, and that group has no members; check --group, or pass --force", describeKey(key))
+	}
+	return err
+}

@@ -1,0 +1,82 @@
+package overview
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/member"
+)
+
+// Agent is a registered agent. Its Address is the one where it can be reached, which a member may keep
+// in its Metadata.
+type Agent struct {
+	metastore.AgentInfo
+	// Member is nil unless the agent is a coordinator.
+	Member *member.Member
+	// Silent means that a member has sent no heartbeat within its timeout.
+	Silent bool
+	// SessionOver means that a member's session has run out, so that it works on none of its leases.
+	SessionOver bool
+}
+
+// Agents is one reading of every agent, live or stale.
+type Agents struct {
+	// All are in order of ID.
+	All         []Agent
+	sessionOver map[string]bool
+}
+
+// ReadAgents reads the agents, and judges their sessions by the store's clock.
+func ReadAgents(ctx context.Context, store *metastore.Store) (Agents, error) {
+	// The clock is read first, so that a slow reply cannot make a heartbeat look old.
+	now, err := store.ReadClock(ctx)
+	hasSessions := !errors.Is(err, errors.ErrUnsupported)
+	if !hasSessions {
+		now = time.Now()
+	} else if err != nil {
+		return Agents{}, err
+	}
+	listed, err := store.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
+	agents := Agents{sessionOver: map[string]bool{}}
+	for _, info := range listed {
+		agent := Agent{AgentInfo: info}
+		if m, ok := member.Parse(info); ok {
+			agent.Member, agent.Address = &m, m.Address
+			agent.Silent = now.Sub(info.LastHeartbeat) >= max(m.Timeout, m.SessionTimeout)
+			agent.SessionOver = hasSessions && m.SessionOver(info.LastHeartbeat, now)
+		}
+		agents.All, agents.sessionOver[info.ID] = append(agents.All, agent), agent.SessionOver
+	}
+	return agents, err
+}
+
+// Owner returns the ID of a lease's holder, or "" if the lease has ended or the holder's session has
+// run out. The store counts such a lease as live until a peer expires the holder.
+func (a Agents) Owner(lease metastore.PartitionLease) string {
+	if a.sessionOver[lease.LeaderAgentID] {
+		return ""
+	}
+	return lease.LeaderAgentID
+}
+
+// Named returns the members of a name, in every group.
+func (a Agents) Named(name string) (members []Agent) {
+	for _, agent := range a.All {
+		if agent.Member != nil && agent.Member.Name == name {
+			members = append(members, agent)
+		}
+	}
+	return members
+}
+
+// Find returns the agent with an ID.
+func (a Agents) Find(id string) (agent Agent, found bool) {
+	for _, agent := range a.All {
+		if agent.ID == id {
+			return agent, true
+		}
+	}
+	return Agent{}, false
+}
