@@ -5,7 +5,8 @@
 // Each call is a client span, and a point in the histogram metastore.call.duration, with the
 // attributes metastore.backend, metastore.operation and metastore.outcome. A coordinator adds
 // metastore.coordinator.partitions, .handovers and .leases_lost, by metastore.topic and
-// metastore.consumer_group.
+// metastore.consumer_group. AwaitNotification lasts a whole poll by design, so it is reported only
+// when it fails.
 package telemetry
 
 import (
@@ -67,8 +68,22 @@ var _ coordinator.Observer = (*observer)(nil)
 
 func (o *observer) StoreCall(ctx context.Context, backend, operation string) (context.Context, func(error)) {
 	began := time.Now()
+	if operation != "AwaitNotification" {
+		return o.report(ctx, backend, operation, began)
+	}
+	// Every member is always in a wait, whose length says nothing of the store's speed.
+	return ctx, func(err error) {
+		if _, failed := classify(err); failed {
+			_, end := o.report(ctx, backend, operation, began)
+			end(err)
+		}
+	}
+}
+
+// report starts a call's span, and returns the function that ends it and records the duration.
+func (o *observer) report(ctx context.Context, backend, operation string, began time.Time) (context.Context, func(error)) {
 	what := []attribute.KeyValue{attribute.String("metastore.backend", backend), attribute.String("metastore.operation", operation)}
-	ctx, span := o.tracer.Start(ctx, "metastore."+operation, trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(what...))
+	ctx, span := o.tracer.Start(ctx, "metastore."+operation, trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(what...), trace.WithTimestamp(began))
 	return ctx, func(err error) {
 		name, failed := classify(err)
 		outcome := attribute.String("metastore.outcome", name)
@@ -91,6 +106,7 @@ var outcomes = []struct {
 	{metastore.ErrAlreadyExists, "already_exists", false},
 	{metastore.ErrFenced, "fenced", false},
 	{metastore.ErrConflict, "conflict", false},
+	{errors.ErrUnsupported, "unsupported", false},
 	{metastore.ErrClosed, "closed", true},
 	{context.Canceled, "canceled", false},
 	{context.DeadlineExceeded, "timeout", true},

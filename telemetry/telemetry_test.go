@@ -2,6 +2,7 @@ package telemetry_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -104,5 +105,33 @@ func TestTheSameOptionCoversTheCoordinator(t *testing.T) {
 		assert.Equal(t, []int64{3, 0, 3}, counts())
 		stop()
 		assert.Equal(t, []int64{0, 3, 3}, counts())
+	})
+}
+
+func (down) Notify(context.Context, string, string) error { return errors.ErrUnsupported }
+
+func (down) AwaitNotification(_ context.Context, _, _ string, wait time.Duration) (string, error) {
+	time.Sleep(wait)
+	return "", metastore.ErrUnavailable
+}
+
+func TestAWaitIsReportedOnlyWhenItFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		option, spans, metrics := setUp()
+		_, err := memory.New(option).AwaitNotification(t.Context(), "c", "", time.Second)
+		require.NoError(t, err)
+		assert.Empty(t, spans.Started())
+
+		store := metastore.New(down{}, option)
+		_, err = store.AwaitNotification(t.Context(), "c", "", time.Second)
+		require.Error(t, err)
+		require.Error(t, store.Notify(t.Context(), "c", "1"))
+		assert.Equal(t, map[string]int64{
+			"call.duration backend=telemetry_test,operation=AwaitNotification,outcome=unavailable": 1,
+			"call.duration backend=telemetry_test,operation=Notify,outcome=unsupported":            1,
+		}, collect(t, metrics))
+		wait, refused := spans.Ended()[0], spans.Ended()[1]
+		assert.Equal(t, time.Second, wait.EndTime().Sub(wait.StartTime()))
+		assert.Equal(t, []codes.Code{codes.Error, codes.Unset}, []codes.Code{wait.Status().Code, refused.Status().Code})
 	})
 }
