@@ -13,19 +13,44 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/coordinator"
 )
 
-func TestCoordinator(t *testing.T) {
-	h, ctx := newHarness(t), t.Context()
-	store, err := metastore.Open(ctx, "sqlite:"+filepath.Join(t.TempDir(), "meta.db"))
+func openStore(t *testing.T) *metastore.Store {
+	store, err := metastore.Open(t.Context(), "sqlite:"+filepath.Join(t.TempDir(), "meta.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, store.Close()) })
+	return store
+}
 
-	result := h.play(func(ctx context.Context, process func(*kgo.Record) error) error {
-		config := coordinator.Config{ConsumerGroup: group, Topics: []string{topic}, PollInterval: interval, Logger: slog.New(slog.DiscardHandler)}
+// member is an instance of the example.
+func (h *harness) member(store *metastore.Store, standby bool) instance {
+	return func(ctx context.Context, process func(*kgo.Record) error) error {
+		config := memberConfig(group, topic, standby)
+		config.PollInterval, config.Logger = interval, slog.New(slog.DiscardHandler)
 		return consumer{store, h.brokers, config, process}.run(ctx)
+	}
+}
+
+func TestAStandbyConsumesOnlyWhileNoConsumerIsLeft(t *testing.T) {
+	h, store := newHarness(t), openStore(t)
+	dedicated := h.member(store, false)
+	h.background(h.produce)
+	h.change("a starts", func() { h.join("a", dedicated) }, "a")
+	h.join("server", h.member(store, true))
+	h.eventually("the server joins", func() bool {
+		agents, err := store.ListAgents(t.Context(), metastore.AgentFilter{})
+		return err == nil && len(agents) == 2
 	})
+	// A partition that passed through the server on its way would count as two moves.
+	assert.Equal(t, partitions/2, h.change("b joins", func() { h.join("b", dedicated) }, "a", "b"))
+	assert.Equal(t, partitions/2, h.change("a leaves", h.stops["a"], "b"))
+	assert.Equal(t, partitions, h.change("b leaves", h.stops["b"], "server"))
+	assert.Equal(t, partitions, h.change("c joins", func() { h.join("c", dedicated) }, "c"))
+}
+
+func TestCoordinator(t *testing.T) {
+	h, store, ctx := newHarness(t), openStore(t), t.Context()
+	result := h.play(h.member(store, false))
 	assert.Zero(t, result.repeats)
 	assert.Equal(t, []int{0, 6, 4, 4}, result.moves, "only a newcomer's or a leaver's share moves")
 	groups, err := h.admin.ListGroups(ctx)
