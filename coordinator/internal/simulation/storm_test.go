@@ -15,7 +15,7 @@ import (
 	"github.com/metastore/metastore/internal/member"
 )
 
-var seeds = flag.Uint64("seeds", 100, "how many simulations to run")
+var seeds = flag.Uint64("seeds", 200, "how many simulations to run")
 
 // TestSimulation plays a seeded story against a group. Its calm episodes start from a settled group and
 // must meet exact bounds. Its storm mixes everything, and must stay safe and then settle.

@@ -51,7 +51,13 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	results := newResults(os.Stdout)
-	err = results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, args, packages)...))
+	goTest := func(args []string, packages ...string) error {
+		return results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, args, packages)...))
+	}
+	err = goTest(args, slices.DeleteFunc(slices.Clone(packages), isSequential)...)
+	if sequential := slices.DeleteFunc(packages, func(name string) bool { return !isSequential(name) }); len(sequential) > 0 {
+		err = errors.Join(err, goTest(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "-race" }), sequential...))
+	}
 	if withMemory(rows) { // a module of its own, which needs no server
 		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, args)...)))
 	}
@@ -64,6 +70,10 @@ func run(ctx context.Context, args []string) error {
 	return errors.Join(err, results.summarise(rows), missing)
 }
 
+// isSequential reports whether a package's code starts no goroutine, so that the race detector would
+// only make its tests eight times slower.
+func isSequential(name string) bool { return strings.HasPrefix(name, module+"/coordinator/internal/") }
+
 func child(ctx context.Context, env []string, command ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), env...), os.Stderr
@@ -75,9 +85,6 @@ func child(ctx context.Context, env []string, command ...string) *exec.Cmd {
 // packagesFor returns everything, or for some backends their own packages and those that test
 // across backends. Choosing memory adds the packages that test no backend at all.
 func packagesFor(ctx context.Context, chosen []*row) ([]string, error) {
-	if len(chosen) == len(allRows()) {
-		return []string{"./..."}, nil
-	}
 	out, err := exec.CommandContext(ctx, "go", "list", "-f", "{{.ImportPath}} {{.TestImports}} {{.XTestImports}}", "./...").Output()
 	if err != nil {
 		return nil, fmt.Errorf("go list: %w", err)
