@@ -149,7 +149,7 @@ func (a *app) listAgents() *cobra.Command {
 				return []string{v.ID, v.Address, v.Zone, v.AgentGroup, v.heartbeat(), timestamp(v.StartedAt), name, group, v.placement()}
 			}, "AGENT", "ADDRESS", "ZONE", "AGENT GROUP", "HEARTBEAT", "STARTED", "NAME", "GROUP", "PLACEMENT")
 			if !a.json {
-				return errors.Join(err, f.ordersView.print(a.out, true))
+				return errors.Join(err, f.print(a.out, true))
 			}
 			// The JSON is an array of agents, which has no place for what concerns a group or a missing member.
 			for _, u := range f.Unhonoured {

@@ -207,7 +207,34 @@ func TestOrdersAreShownOnEveryBackendAsText(t *testing.T) {
 // plain has none of the optional interfaces.
 type plain struct{ metastore.MetadataStore }
 
+// failing cannot list leases for the first three seconds after it is opened.
+type failing struct {
+	*metastore.Store
+	opened time.Time
+}
+
+func (f failing) ListPartitionLeases(ctx context.Context, filter metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
+	if time.Since(f.opened) < 3*time.Second {
+		return nil, metastore.ErrUnavailable
+	}
+	return f.Store.ListPartitionLeases(ctx, filter)
+}
+
+func TestAWaitOutlastsAnOutage(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		a := g.join("a", coordinator.Config{}, 10*time.Second)
+		waited := g.run("agents drain a --wait --dsn " + strings.Replace(os.Getenv("METASTORE_DSN"), "memory", "failing", 1))
+		waited.ok(t)
+		assert.Contains(t, waited.errOut, "Still waiting")
+		assert.Empty(t, a.Status().Draining)
+	})
+}
+
 func init() {
+	metastore.Register("failing", func(ctx context.Context, dsn string, _ metastore.Options) (metastore.MetadataStore, error) {
+		store, err := metastore.Open(ctx, strings.Replace(dsn, "failing", "memory", 1))
+		return failing{store, time.Now()}, err
+	})
 	metastore.Register("plain", func(ctx context.Context, dsn string, _ metastore.Options) (metastore.MetadataStore, error) {
 		store, err := metastore.Open(ctx, strings.Replace(dsn, "plain", "memory", 1))
 		return plain{store}, err

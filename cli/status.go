@@ -34,8 +34,8 @@ func (a *app) status() *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use: "status", Short: "Show the agents, who owns what, and each group's lag", Args: cobra.NoArgs,
-		Long: `Show the agents, who owns what, and each group's lag, drains and pins, and what is not being honoured, on one
-screen. Where there is more than fits, stale agents, unowned partitions and the most lag come first.`,
+		Long: `Show the agents, who owns what, each group's lag, the drains and pins, and what is not being honoured,
+on one screen. Where there is more than fits, stale agents, unowned partitions and the most lag come first.`,
 		Example: "  metastore status --watch\n  metastore status --topic orders --all",
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, _ []string) error {
 			show := func(out io.Writer) error {
