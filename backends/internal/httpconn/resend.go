@@ -161,7 +161,7 @@ func (r *resender) sendCopy(ctx context.Context, timeout time.Duration) {
 	}
 	r.sent++
 	// A server that turns the copy away says nothing of the original.
-	if reply, err := r.send(ctx, next); err == nil && reply.StatusCode != http.StatusTooManyRequests && reply.StatusCode < http.StatusInternalServerError {
+	if reply, err := r.send(ctx, next); err == nil && reply.StatusCode != http.StatusTooManyRequests && reply.StatusCode < http.StatusInternalServerError { //nolint:bodyclose // The body is in memory, and goes to the caller.
 		r.reply = reply
 	}
 }
