@@ -24,7 +24,7 @@ var (
 	ErrStopping = errors.New("coordinator: stopping")
 )
 
-// ErrYield, wrapped in a handler's error, asks for another member to have the partition. This member
+// ErrYield is wrapped in a handler's error to ask for another member to have the partition. This one
 // then stays away from it for a time, which doubles with each yield. If nobody else will have it, the
 // handler is started again with backoff.
 var ErrYield = errors.New("coordinator: partition yielded")

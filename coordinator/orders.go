@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -128,24 +127,8 @@ func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 		v.Topics = slices.DeleteFunc(slices.Clone(topics), func(t metastore.Topic) bool {
 			return !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(t.Name) })
 		})
-		orders.Unhonoured[group] = append(v.Unhonoured(), abandoned(v)...)
+		orders.Unhonoured[group] = v.Unhonoured()
 	}
 	maps.DeleteFunc(orders.Unhonoured, func(_ string, sentences []string) bool { return len(sentences) == 0 })
 	return orders, unread
-}
-
-// abandoned says which topics only drained members name, in a group with a member of the first
-// release. Such a group has no plan that would show them uncovered.
-func abandoned(v *membership.View) (sentences []string) {
-	if !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.FirstRelease }) {
-		return nil
-	}
-	for _, topic := range v.Topics {
-		if !slices.ContainsFunc(v.Members, func(m member.Member) bool {
-			return m.Names(topic.Name) && (m.FirstRelease || !slices.Contains(v.Placement.Drains, m.Name))
-		}) {
-			sentences = append(sentences, fmt.Sprintf("covering %s: every member that names it is drained", topic.Name))
-		}
-	}
-	return sentences
 }

@@ -114,5 +114,10 @@ func (v View) unhonouredAsReleased() []string {
 	for _, pin := range v.Placement.Pins {
 		found.add(fmt.Sprintf("the pin of %s/%d to %q: no pin holds %s", pin.Topic, pin.Partition, pin.Name, because))
 	}
+	for _, topic := range v.Topics {
+		if !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(topic.Name) && (m.FirstRelease || !v.drained(m)) }) {
+			found.add(fmt.Sprintf("covering %s: every member that names it is drained", topic.Name))
+		}
+	}
 	return found.all()
 }
