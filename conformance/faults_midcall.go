@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/conformance/gate"
 	"github.com/metastore/metastore/internal/conformance/proxy"
 )
 
@@ -103,6 +104,9 @@ func (h *harness) strike(rewrite rewriter, server string, m method, fault networ
 		return false, err
 	}
 	defer func() { _ = p.Close() }() // it fails only if it is closed already
+	// Pings come at no fixed place. If they counted, every n could miss the same request.
+	var meter gate.Meter
+	p.Intercept(func(c proxy.Chunk) { meter.Payload(c) })
 	s, err := metastore.Open(h.ctx, rewrite.to(p.Address()), metastore.WithClock(h.now))
 	if err != nil {
 		return false, err
@@ -112,7 +116,7 @@ func (h *harness) strike(rewrite rewriter, server string, m method, fault networ
 	reached, over := make(chan struct{}), make(chan struct{})
 	p.Intercept(func(c proxy.Chunk) {
 		switch {
-		case c.Reply == fault.atReply && seen.Add(1) == n:
+		case meter.Payload(c) > 0 && c.Reply == fault.atReply && seen.Add(1) == n:
 			close(reached)
 			fault.strike(p, c, over)
 		case fault.lasts && seen.Load() >= n:

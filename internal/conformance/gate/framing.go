@@ -4,7 +4,34 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+	"sync"
+
+	"github.com/metastore/metastore/internal/conformance/proxy"
 )
+
+// Meter tells requests and replies from a protocol's chatter. It must see every connection from its
+// start. The zero Meter is ready, and safe for concurrent use.
+type Meter struct {
+	mu       sync.Mutex
+	framings map[*proxy.Conn]framing
+}
+
+// Payload returns how many of a chunk's bytes belong to a request or a reply.
+func (m *Meter) Payload(c proxy.Chunk) int { return m.framingFor(c).payload(c.Data) }
+
+func (m *Meter) framingFor(c proxy.Chunk) framing {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f, seen := m.framings[c.Conn]
+	if !seen {
+		if m.framings == nil {
+			m.framings = map[*proxy.Conn]framing{}
+		}
+		f = framingOf(c.Data)
+		m.framings[c.Conn] = f
+	}
+	return f
+}
 
 // framing is how a connection's chunks are told from chatter. Only HTTP/2 needs it: either side
 // sends pings and window updates when it likes, and they are neither requests nor replies.

@@ -28,9 +28,9 @@ const AnySize = 0
 
 // Gate watches one handle. The zero Gate lets everything through.
 type Gate struct {
-	mu       sync.Mutex
-	hold     *Hold
-	framings map[*proxy.Conn]framing
+	mu    sync.Mutex
+	hold  *Hold
+	meter Meter
 }
 
 // Hold is one call's passage through a Gate, whose mutex guards it.
@@ -76,14 +76,7 @@ func (g *Gate) Step() {
 // Once a call has stopped, nothing more passes from the client on any connection.
 func (g *Gate) Intercept(c proxy.Chunk) {
 	g.pass(func(h *Hold) bool {
-		f, seen := g.framings[c.Conn]
-		if !seen {
-			if g.framings == nil {
-				g.framings = map[*proxy.Conn]framing{}
-			}
-			f = framingOf(c.Data)
-			g.framings[c.Conn] = f
-		}
+		f := g.meter.framingFor(c)
 		if h == nil {
 			return false
 		}
