@@ -89,6 +89,14 @@ func membersAreNotStale(h *harness) {
 	if len(members) < 2 {
 		h.notChecked("reads from a follower show only on a cluster, and the DSN does not list two members that each open")
 	}
+	// The first writes depend on no read, since stale reads would fail the setup below under another rule.
+	for n := range repeats {
+		agent := metastore.AgentInfo{ID: racer(n)}
+		h.ok(h.a.RegisterAgent(h.ctx, agent), "an agent registers")
+		h.noBreaches(race(len(members), func(i int) error {
+			return breachOf(ruleFresh, "GetAgent, through "+addresses[i], errOf(members[i].GetAgent(h.ctx, agent.ID)))
+		})...)
+	}
 	h.exercises()
 	for n := range int64(repeats * len(readers)) {
 		r := readers[int(n)%len(readers)]
