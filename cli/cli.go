@@ -1,6 +1,17 @@
 // Package cli is the metastore command. It works on every backend that the program has imported,
 // so a main function that calls [Main] gives a backend of your own conform, status, copy, serve
-// and the rest.
+// and the rest:
+//
+//	import (
+//		_ "example.com/mystore"
+//		"github.com/metastore/metastore/cli"
+//	)
+//
+//	func main() { cli.Main() }
+//
+// This package imports no backend but memory, so to copy from or to another, import that too. A
+// backend must take the DSN parameter migrate: commands that need an existing store add
+// migrate=false, and the migrate command adds migrate=true.
 package cli
 
 import (

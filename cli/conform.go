@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/conformance"
 )
 
@@ -34,7 +35,8 @@ Cases that could not be checked are listed with the reason, and count as skipped
 			if len(args) == 0 && a.dsn != "" {
 				args = []string{a.dsn}
 			}
-			if len(args) == 0 {
+			temporary := len(args) == 0
+			if temporary {
 				dir, mkdirErr := os.MkdirTemp("", "metastore-conform")
 				if mkdirErr != nil {
 					return mkdirErr
@@ -50,6 +52,9 @@ Cases that could not be checked are listed with the reason, and count as skipped
 				options = append(options, conformance.WithLongWait())
 			}
 			results, err := conformance.Check(ctx, args[0], options...)
+			if temporary && errors.Is(err, metastore.ErrInvalid) && strings.Contains(err.Error(), "unknown scheme") {
+				return usageError("name an empty store to check, since this program has no SQLite backend to use instead")
+			}
 			if len(results) == 0 {
 				return err
 			}

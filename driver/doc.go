@@ -7,6 +7,14 @@
 // the result on condition that nothing it read has changed. If that condition fails it returns
 // [ErrAgain] from inside [Retry], which runs the step again.
 //
+// The condition must not be able to hold again once the topic is deleted and made anew, as one on an
+// epoch or on a key's own version can. A write whose reply is lost may have applied, so it is
+// [Unavailable] and never ErrAgain.
+//
 // The package also has the contract's errors in their usual words, the filters and sort orders of
-// lists, and [SplitDSN], whose errors never repeat a password or token as those of net/url would.
+// lists, [Clock], and [SplitDSN], whose errors never repeat a password or token as those of net/url
+// would.
+//
+// In the repository, examples/etcd is a complete backend on this package, and
+// docs/writing-a-backend.md is the guide to it.
 package driver

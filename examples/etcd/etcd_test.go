@@ -81,6 +81,12 @@ func TestOnAServer(t *testing.T) {
 	})
 }
 
+func TestConformAsksForAStoreWhereThereIsNoSQLite(t *testing.T) {
+	var out strings.Builder
+	assert.Equal(t, 2, cli.Run(t.Context(), []string{"conform"}, nil, &out, &out))
+	assert.Contains(t, out.String(), "name an empty store")
+}
+
 func TestAServerThatIsDownIsUnavailableThoughTheContextNeverEnds(t *testing.T) {
 	_, err := metastore.Open(t.Context(), "etcd://"+freeAddress(t)+"/name?timeout=100ms")
 	assert.ErrorIs(t, err, metastore.ErrUnavailable)
