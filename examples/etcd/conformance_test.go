@@ -1,13 +1,14 @@
 package etcd
 
 import (
-	"flag"
+	"os"
 	"testing"
 
 	"github.com/metastore/metastore/conformance"
 )
 
-var long = flag.Bool("long", false, "include what waits for over a minute")
+// longWait includes what waits for over a minute.
+var longWait = os.Getenv("METASTORE_TEST_LONG_WAIT") != ""
 
 func TestConformance(t *testing.T) {
 	server := startServer(t)
@@ -16,7 +17,7 @@ func TestConformance(t *testing.T) {
 		conformance.WithKeyCount(countKeys),
 		conformance.WithNewerFormat(plantNewerFormat),
 	}
-	if *long {
+	if longWait {
 		options = append(options, conformance.WithLongWait())
 	}
 	conformance.Run(t, server.newDSN, options...)
