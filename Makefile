@@ -13,7 +13,7 @@ MODULES := $(dir $(wildcard examples/*/go.mod)) internal/testing/released/apiche
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
-.PHONY: test test-quick test-compose chaos bench dist lint
+.PHONY: test test-quick test-compose chaos bench bench-coordinator dist lint
 
 test:
 	$(MATRIX) -race -count=1 -timeout=30m -p=3 -parallel=6
@@ -30,6 +30,10 @@ chaos:
 
 bench:
 	$(MATRIX) exec go test -C internal/testing/bench -run='^$$' -bench='$(BENCH)' -benchtime=$(ROUNDS)x -count=$(COUNT) -timeout=2h
+
+# FLAGS changes the sizes and times, as in FLAGS='-members=20 -partitions=500 -rest=1m'.
+bench-coordinator:
+	BACKENDS='$(or $(BACKENDS),sqlite postgres consul etcd)' $(MATRIX) exec internal/testing/bench/groups/run.sh $(FLAGS)
 
 dist:
 	scripts/dist.sh

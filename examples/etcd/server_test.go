@@ -31,7 +31,7 @@ type server struct {
 	process *exec.Cmd
 }
 
-func startServer(t *testing.T) *server {
+func startServer(t testing.TB) *server {
 	peer := freeAddress(t)
 	s := launchMember(t, "only", peer, peer, "only=http://"+peer)
 	require.NoError(t, s.await(t.Context()))
@@ -40,7 +40,7 @@ func startServer(t *testing.T) *server {
 
 // launchMember starts a member of a cluster, which listens for the others on one address and is
 // known to them by another. It does not wait, because no member answers before most have started.
-func launchMember(t *testing.T, name, listen, advertise, cluster string) *server {
+func launchMember(t testing.TB, name, listen, advertise, cluster string) *server {
 	program := os.Getenv(programVariable)
 	if program == "" {
 		t.Skipf("no etcd: run make test, or set %s to the path of the etcd program", programVariable)
@@ -103,7 +103,7 @@ var (
 
 // freeAddress returns a loopback address that nothing listens on. Its port is below those that
 // systems give to outgoing connections, so that none takes it while its server restarts.
-func freeAddress(t *testing.T) string {
+func freeAddress(t testing.TB) string {
 	for range 100 {
 		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 22000+(firstPort+portsTried.Add(1))%10000)); err == nil {
 			require.NoError(t, listener.Close())

@@ -1,0 +1,145 @@
+//go:build unix
+
+package groups
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/conformance/proxy"
+	"github.com/metastore/metastore/internal/testing/bench/groups/crowd"
+	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
+)
+
+// BenchmarkBytes counts what a settled member of a large group sends and receives, at the default
+// timings, above TCP. The member has a handle of its own behind a proxy, so the handle's pings and
+// listener count in full. The breakdown is of a second such member, whose calls take turns so that the
+// proxy can tell them apart. The groups start one at a time, and rest side by side.
+func BenchmarkBytes(b *testing.B) {
+	backends, programs := available(b, testenv.Postgres, consulenv.Backend), programs(b)
+	for b.Loop() {
+		var running sync.WaitGroup
+		results := make([][2]traffic, len(backends))
+		for i, backend := range backends {
+			for tree, program := range programs {
+				dsn, started := backend.DSN(b), make(chan struct{})
+				plain, traced := newMeter(b, dsn), newMeter(b, dsn)
+				newGroup(b, label(backend.Name, tree), program, dsn, coordinator.Config{}, *partitions).run(&running, func(g *group) {
+					results[i][tree] = measureTraffic(g, plain, traced, started)
+				})
+				<-started
+			}
+		}
+		running.Wait()
+
+		heading("A settled member's bytes, of %d with %d partitions, over %v", *members, *partitions, *window)
+		for i, backend := range backends {
+			now, released := results[i][today], results[i][release]
+			target := "a tenth: not measured"
+			if now.settled && released.settled {
+				target = verdict(now.total() <= released.total()/10, "a tenth, and is %.3f", now.total()/released.total())
+			}
+			row(backend.Name+" (sent + received)", now.String(), released.String(), target)
+			breakdown("%.0f B/s", now.byOperation, released.byOperation)
+		}
+	}
+}
+
+// traffic is in bytes a second.
+type traffic struct {
+	settled        bool
+	sent, received float64
+	byOperation    map[string]float64
+}
+
+func (t traffic) total() float64 { return t.sent + t.received }
+
+func (t traffic) String() string {
+	if !t.settled {
+		return ""
+	}
+	return fmt.Sprintf("%.0f B/s (%.0f + %.0f)", t.total(), t.sent, t.received)
+}
+
+// measureTraffic closes started when the cold start is over, or has failed.
+func measureTraffic(g *group, plain, traced *meter, started chan<- struct{}) traffic {
+	signal := sync.OnceFunc(func() { close(started) })
+	defer signal()
+	most := g.spawn(sharedHandles)
+	member, tracer := g.spawnOn(crowd.Open{DSN: plain.dsn, Handles: 1}), g.spawnOn(crowd.Open{DSN: traced.dsn, Handles: 1, Trace: true})
+	began := time.Now()
+	most.join(*members - 2)
+	member.join(1)
+	tracer.join(1)
+	g.b.Logf("%s: the cold start took %s", g.name, short(g.await("the cold start", g.balanced).Sub(began)))
+	signal()
+	g.settle("the cold start", 10*poll) // by when the members have seen that the others are settled too
+
+	mark, from := g.mark(), time.Now()
+	time.Sleep(*window)
+	if events := len(g.since(mark)); events > 0 {
+		g.must(fmt.Errorf("the group was not settled: %d handlers ended or started", events))
+	}
+	time.Sleep(poll) // for the last turn to end
+	inWindow := func(c chunk) bool { return !c.at.Before(from) && c.at.Sub(from) < *window }
+	t := traffic{settled: true, byOperation: map[string]float64{}}
+	for _, c := range plain.seen() {
+		if inWindow(c) && c.reply {
+			t.received += float64(c.size) / window.Seconds()
+		} else if inWindow(c) {
+			t.sent += float64(c.size) / window.Seconds()
+		}
+	}
+	// A request belongs to the turn in which it was sent, and a reply to its connection's last request.
+	const outside = "outside any call"
+	turns, asked := tracer.ask(crowd.Request{}).Turns, map[*proxy.Conn]string{}
+	for _, c := range traced.seen() {
+		if !c.reply || asked[c.conn] == "" {
+			asked[c.conn] = outside
+			if i := slices.IndexFunc(turns, func(t crowd.Turn) bool { return c.at.After(t.From) && c.at.Before(t.To) }); i >= 0 {
+				asked[c.conn] = turns[i].Operation
+			}
+		}
+		if inWindow(c) {
+			t.byOperation[asked[c.conn]] += float64(c.size) / window.Seconds()
+		}
+	}
+	return t
+}
+
+// meter is a proxy that records the size of what passes through it.
+type meter struct {
+	dsn string
+
+	mu     sync.Mutex
+	chunks []chunk
+}
+
+type chunk struct {
+	at    time.Time
+	conn  *proxy.Conn
+	reply bool
+	size  int
+}
+
+func newMeter(b *testing.B, dsn string) *meter {
+	p, proxied := testenv.Proxy(b, dsn)
+	m := &meter{dsn: proxied}
+	p.Intercept(func(c proxy.Chunk) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.chunks = append(m.chunks, chunk{time.Now(), c.Conn, c.Reply, len(c.Data)})
+	})
+	return m
+}
+
+func (m *meter) seen() []chunk {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.chunks
+}
