@@ -70,12 +70,15 @@ func (t traffic) String() string {
 func measureTraffic(g *group, plain, traced *meter, started chan<- struct{}) traffic {
 	signal := sync.OnceFunc(func() { close(started) })
 	defer signal()
-	most := g.spawn(sharedHandles)
+	most := g.spawnOn(crowd.Open{DSN: g.dsn, Handles: sharedHandles})
 	member, tracer := g.spawnOn(crowd.Open{DSN: plain.dsn, Handles: 1}), g.spawnOn(crowd.Open{DSN: traced.dsn, Handles: 1, Trace: true})
-	began := time.Now()
 	most.join(*members - 2)
 	member.join(1)
 	tracer.join(1)
+	// The topic comes once the members know each other, which is the cheapest way to a settled group.
+	time.Sleep(3 * poll)
+	began := time.Now()
+	most.createTopic()
 	g.b.Logf("%s: the cold start took %s", g.name, short(g.await("the cold start", g.balanced).Sub(began)))
 	signal()
 	g.settle("the cold start", 10*poll) // by when the members have seen that the others are settled too

@@ -85,12 +85,20 @@ func (g *group) must(err error) {
 	}
 }
 
-// spawn starts a process with handles on the group's store.
+// spawn starts a process with handles on the group's store. The first makes the store and the topic,
+// so that each tree has its own formats.
 func (g *group) spawn(handles int) *process {
-	return g.spawnOn(crowd.Open{DSN: g.dsn, Handles: handles})
+	p := g.spawnOn(crowd.Open{DSN: g.dsn, Handles: handles})
+	if len(g.processes) == 1 {
+		p.createTopic()
+	}
+	return p
 }
 
-// spawnOn starts a process. The first makes the store and the topic, so that each tree has its own formats.
+func (p *process) createTopic() {
+	p.ask(crowd.Request{Topic: &metastore.Topic{Name: topic, PartitionCount: int32(p.partitions)}})
+}
+
 func (g *group) spawnOn(open crowd.Open) *process {
 	p := &process{group: g, cmd: exec.Command(g.program), replies: make(chan crowd.Stats, 1)}
 	if p.cmd.Stderr = &p.stderr; *logs {
@@ -102,11 +110,8 @@ func (g *group) spawnOn(open crowd.Open) *process {
 	g.must(err)
 	g.must(p.cmd.Start())
 	go p.read(output)
-	request := crowd.Request{Open: &open}
-	if g.processes = append(g.processes, p); len(g.processes) == 1 {
-		request.Topic = &metastore.Topic{Name: topic, PartitionCount: int32(g.partitions)}
-	}
-	p.ask(request)
+	g.processes = append(g.processes, p)
+	p.ask(crowd.Request{Open: &open})
 	return p
 }
 
@@ -226,7 +231,8 @@ func (g *group) await(what string, condition func() bool) (last time.Time) {
 	}
 	for deadline := time.Now().Add(*patience); !check(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			g.must(fmt.Errorf("%s was not over within %v", what, *patience))
+			started := g.starts(0)
+			g.must(fmt.Errorf("%s was not over within %v: in all, %d handlers have started and %d have ended", what, *patience, started, g.mark()-started))
 		}
 	}
 	return slices.MaxFunc(g.since(0), byTime).At
