@@ -7,7 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/metastore/metastore/internal/testing/durable"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator"
 	"github.com/metastore/metastore/internal/testing/fleet"
 	"github.com/metastore/metastore/internal/testing/fleet/peer"
 )
@@ -15,23 +18,75 @@ import (
 func init() { maps.Copy(roles, fleet.Roles) }
 
 func TestProcessesStopCrashAndFreeze(t *testing.T) {
-	durable.Each(t, func(t *testing.T, dsn string) {
-		t.Parallel()
-		g := fleet.NewGroup(t, dsn, 6*time.Second)
-		g.Join("stays", fleet.Today)
-		g.Join("freezes", fleet.Today)
-		stops, crashes := g.Join("stops", fleet.Today), g.Join("crashes", fleet.Today)
-		before := g.Await("stays", "stops", "crashes", "freezes")
+	t.Parallel()
+	for name, timings := range map[string]struct{ leaseTTL, session time.Duration }{
+		"without sessions": {6 * time.Second, 0},
+		"with sessions":    {time.Hour, 6 * time.Second}, // no lease expires, so only a session's end can free one
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			fleet.Each(t, func(t *testing.T, dsn string) {
+				g := fleet.NewGroup(t, dsn, timings.leaseTTL)
+				g.Config.SessionTimeout = timings.session
+				stopCrashAndFreeze(g)
+			})
+		})
+	}
+}
 
-		stops.Stop()
-		after := g.Await("stays", "crashes", "freezes")
-		g.RequireUnbroken(before["stops"])
+func stopCrashAndFreeze(g *fleet.Group) {
+	g.Join("stays", fleet.Today)
+	g.Join("freezes", fleet.Today)
+	stops, crashes := g.Join("stops", fleet.Today), g.Join("crashes", fleet.Today)
+	before := g.Await("stays", "stops", "crashes", "freezes")
 
-		crashes.Kill()
-		g.Freeze("freezes")
-		g.Await("stays")
-		g.Thaw("freezes")
-		g.Await("stays", "freezes")
-		g.AwaitEvent(peer.Fenced, after["freezes"])
+	stops.Stop()
+	after := g.AwaitCommits("stays", "crashes", "freezes")
+	g.RequireUnbroken(before["stops"])
+
+	crashes.Kill()
+	g.Freeze("freezes")
+	g.Await("stays")
+	g.RequireResumed(after["crashes"])
+	g.Thaw("freezes")
+	g.Await("stays", "freezes")
+	g.AwaitEvent(peer.Fenced, after["freezes"])
+}
+
+func TestADrainAndAPinMoveOnlyWhatTheyMust(t *testing.T) {
+	t.Parallel()
+	fleet.Each(t, func(t *testing.T, dsn string) {
+		g, ctx := fleet.NewGroup(t, dsn, time.Hour), t.Context()
+		g.Config.SessionTimeout = time.Minute // too long for a busy machine to lose
+		for _, name := range []string{"a", "b", "drained"} {
+			g.Join(name, fleet.Today)
+		}
+		first := g.AwaitCommits("a", "b", "drained")
+
+		require.NoError(t, coordinator.Drain(ctx, g.Store, "drained"))
+		without := g.Await("a", "b")
+		g.RequireOnlyMoved(first, first["drained"]...)
+
+		require.NoError(t, coordinator.Undrain(ctx, g.Store, "drained"))
+		back := g.Await("a", "b", "drained")
+		require.Len(t, back["drained"], 2, "the fewest moves that restore balance")
+		g.RequireOnlyMoved(without, back["drained"]...)
+
+		// The pin takes from a share of three and adds to the share of two, so balance needs no other move.
+		hot := back["a"][0]
+		require.NoError(t, coordinator.Pin(ctx, g.Store, hot.LeaseKey, "drained"))
+		g.AwaitEvent(peer.Interrupted, []metastore.PartitionLease{hot})
+		pinned := g.AwaitCommits("a", "b", "drained")
+		require.Contains(t, keys(pinned["drained"]), hot.LeaseKey)
+		g.RequireOnlyMoved(back, hot)
+
+		g.RequireUnbroken(first.All())
 	})
+}
+
+func keys(leases []metastore.PartitionLease) (keys []metastore.LeaseKey) {
+	for _, lease := range leases {
+		keys = append(keys, lease.LeaseKey)
+	}
+	return keys
 }

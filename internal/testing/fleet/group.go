@@ -18,6 +18,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/member"
 	"github.com/metastore/metastore/internal/testing/fleet/peer"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
@@ -26,8 +27,7 @@ const partitions = 8
 
 // Group is a consumer group of processes on a topic of eight partitions.
 type Group struct {
-	// Config is what members start with, apart from their names. Change it between joins to give
-	// members different settings.
+	// Config is what members start with, apart from their names and options.
 	Config coordinator.Config
 	// Store is the test's own handle.
 	Store *metastore.Store
@@ -39,6 +39,11 @@ type Group struct {
 
 // Shares are the live leases of each member, by its name.
 type Shares map[string][]metastore.PartitionLease
+
+// All returns the leases of every member.
+func (s Shares) All() []metastore.PartitionLease {
+	return slices.Concat(slices.Collect(maps.Values(s))...)
+}
 
 // NewGroup makes the topic, and a group with no members.
 func NewGroup(t *testing.T, dsn string, leaseTTL time.Duration) *Group {
@@ -52,20 +57,34 @@ func NewGroup(t *testing.T, dsn string, leaseTTL time.Duration) *Group {
 	return g
 }
 
+// Option changes the settings of one member.
+type Option func(*coordinator.Config)
+
+// Session gives a member a session, or none if the timeout is 0.
+func Session(timeout time.Duration) Option {
+	return func(cfg *coordinator.Config) { cfg.SessionTimeout = timeout }
+}
+
+// Standby makes a member a standby.
+func Standby(cfg *coordinator.Config) { cfg.Standby = true }
+
 // Join starts a member. Its name is new to the group and has no hyphen.
-func (g *Group) Join(name string, version Version) *Process {
+func (g *Group) Join(name string, version Version, options ...Option) *Process {
 	g.t.Helper()
 	require.NotContains(g.t, g.members, name)
 	cfg, p := g.Config, Open(g.t, version, g.dsn)
 	cfg.Agent.ID, g.members[name] = name, p
+	for _, option := range options {
+		option(&cfg)
+	}
 	require.NoError(g.t, p.Do(g.t.Context(), "Join", cfg))
 	return p
 }
 
 // reports returns the events of one kind on a lease's key, from that term on, in order.
 func (g *Group) reports(event peer.Event, since metastore.PartitionLease) (found []peer.Report) {
-	for _, member := range g.members {
-		for _, r := range member.reported() {
+	for _, p := range g.members {
+		for _, r := range p.reported() {
 			if r.Event == event && r.Fence.LeaseKey == since.LeaseKey && r.Fence.Epoch >= since.Epoch {
 				found = append(found, r)
 			}
@@ -107,6 +126,9 @@ func (g *Group) await(event peer.Event, names []string) (shares Shares) {
 			name, _, _ := strings.Cut(lease.LeaderAgentID, "-")
 			shares[name] = append(shares[name], lease)
 			require.NotEmpty(t, g.offsets(event, lease))
+			for _, next := range g.offsets(peer.Interrupted, lease) {
+				require.Contains(t, g.offsets(peer.Consumed, lease), next, "the handler of %+v has stopped", lease)
+			}
 		}
 		require.Len(t, leases, partitions)
 		require.ElementsMatch(t, names, slices.Collect(maps.Keys(shares)))
@@ -115,6 +137,38 @@ func (g *Group) await(event peer.Event, names []string) (shares Shares) {
 		}
 	}, patience, 200*time.Millisecond, "waiting for %q to share the partitions", names)
 	return shares
+}
+
+// AwaitAside waits until each named member has announced that it stays out of the release's sharing.
+func (g *Group) AwaitAside(names ...string) {
+	g.t.Helper()
+	require.EventuallyWithT(g.t, func(t *assert.CollectT) {
+		agents, err := g.Store.ListAgents(g.t.Context(), metastore.AgentFilter{})
+		require.NoError(t, err)
+		var aside []string
+		for _, agent := range agents {
+			if m, ok := member.Parse(agent); ok && m.Aside {
+				aside = append(aside, m.Name)
+			}
+		}
+		require.ElementsMatch(t, names, aside)
+	}, patience, 200*time.Millisecond, "waiting for %q to stand aside", names)
+}
+
+// AwaitMoreCommits lets the group run for several polls, in which a change that should not come has
+// time to. It returns when each lease's handler has committed twice more, or has been interrupted.
+func (g *Group) AwaitMoreCommits(leases []metastore.PartitionLease) {
+	g.t.Helper()
+	wanted := make([]int, len(leases))
+	for i, lease := range leases {
+		wanted[i] = len(g.offsets(peer.Committed, lease)) + 2
+	}
+	for i, lease := range leases {
+		over := func() bool {
+			return len(g.offsets(peer.Committed, lease)) >= wanted[i] || len(g.offsets(peer.Interrupted, lease)) > 0
+		}
+		require.Eventually(g.t, over, patience, 100*time.Millisecond, "waiting for commits under %+v", lease)
+	}
 }
 
 // AwaitEvent waits until an event has happened in the term of each lease.
@@ -141,6 +195,30 @@ func (g *Group) RequireUnbroken(leases []metastore.PartitionLease) {
 			}
 		}
 	}, 10*time.Second, 50*time.Millisecond, "a clean hand-over repeats and skips nothing")
+}
+
+// RequireOnlyMoved checks that since the group had the shares before, the handler of each moved
+// partition has been interrupted once, and no other at all.
+func (g *Group) RequireOnlyMoved(before Shares, moved ...metastore.PartitionLease) {
+	g.t.Helper()
+	require.EventuallyWithT(g.t, func(t *assert.CollectT) { // the members' output may not all have been read
+		var want, interrupted []metastore.Fence
+		for _, lease := range before.All() {
+			if slices.ContainsFunc(moved, func(m metastore.PartitionLease) bool { return m.LeaseKey == lease.LeaseKey }) {
+				want = append(want, lease.Fence())
+			}
+			for _, r := range g.reports(peer.Interrupted, lease) {
+				interrupted = append(interrupted, r.Fence)
+			}
+		}
+		require.ElementsMatch(t, want, interrupted)
+	}, 10*time.Second, 50*time.Millisecond, "only the handlers of partitions that must move are interrupted")
+}
+
+// RequireNeverWorked checks that no handler of a member has done anything.
+func (g *Group) RequireNeverWorked(name string) {
+	g.t.Helper()
+	require.Empty(g.t, g.members[name].reported(), "%s was to take nothing", name)
 }
 
 // RequireResumed checks, once the partitions of a killed member are at work again, that each went on

@@ -6,46 +6,71 @@ import (
 	"testing"
 	"time"
 
-	"github.com/metastore/metastore/internal/testing/durable"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore/coordinator"
 	"github.com/metastore/metastore/internal/testing/fleet"
 )
 
+// Members with and without a session each take partitions from the release, and hand them back.
 func TestARollingUpgradeAndRollbackRepeatNoRecord(t *testing.T) {
 	t.Parallel()
-	durable.Each(t, func(t *testing.T, dsn string) {
-		t.Parallel()
+	fleet.Each(t, func(t *testing.T, dsn string) {
 		g := fleet.NewGroup(t, dsn, time.Hour) // no lease expires, so each one that moves was handed over
+		session := fleet.Session(time.Minute)  // too long for a busy machine to lose
 		old := g.Join("old", fleet.Released)
 		first := g.Await("old")
 
-		upgraded := g.Join("upgraded", fleet.Today)
+		// A standby and a drained member cannot go along with an even share, so they stay out.
+		require.NoError(t, coordinator.Drain(t.Context(), g.Store, "sessionless"))
+		sessionless := g.Join("sessionless", fleet.Today)
+		g.Join("standby", fleet.Today, fleet.Standby, session)
+		g.AwaitAside("sessionless", "standby")
+		g.AwaitMoreCommits(first["old"])
+		g.RequireOnlyMoved(first)
+
+		upgraded := g.Join("upgraded", fleet.Today, session)
 		g.Await("old", "upgraded")
+		g.RequireNeverWorked("standby")
+
+		// Once the release has gone, the standby takes what no other can, and the drained member nothing.
 		old.Stop()
+		g.AwaitAside()
 		g.Await("upgraded")
+		upgraded.Stop()
+		g.Await("standby")
 
 		g.Join("rolledback", fleet.Released)
-		g.Await("upgraded", "rolledback")
-		upgraded.Stop()
+		g.Await("rolledback")
+		g.RequireNeverWorked("sessionless")
+		require.NoError(t, coordinator.Undrain(t.Context(), g.Store, "sessionless"))
+		g.Await("rolledback", "sessionless")
+		sessionless.Stop()
 		g.Await("rolledback")
 
 		g.RequireUnbroken(first["old"])
 	})
 }
 
+// The release has no session and expires nobody, so in both directions it is the leases that run out.
 func TestEachTakesOverWhenTheOtherIsKilled(t *testing.T) {
 	t.Parallel()
-	durable.Each(t, func(t *testing.T, dsn string) {
-		t.Parallel()
-		g := fleet.NewGroup(t, dsn, 6*time.Second)
-		kill := func(victim *fleet.Process, name, survivor string) {
-			share := g.AwaitCommits(name, survivor)[name]
-			victim.Kill()
-			g.Await(survivor)
-			g.RequireResumed(share)
-		}
-		old, upgraded := g.Join("old", fleet.Released), g.Join("upgraded", fleet.Today)
-		kill(old, "old", "upgraded")
+	fleet.Each(t, func(t *testing.T, dsn string) {
+		const timeout = 6 * time.Second
+		g := fleet.NewGroup(t, dsn, timeout)
+		old := g.Join("old", fleet.Released)
+		sessionless, upgraded := g.Join("sessionless", fleet.Today), g.Join("upgraded", fleet.Today, fleet.Session(timeout))
+		shares := g.AwaitCommits("old", "sessionless", "upgraded")
+		old.Kill()
+		g.Await("sessionless", "upgraded") // neither had four, so each has taken some
+		g.RequireResumed(shares["old"])
+
 		g.Join("rolledback", fleet.Released)
-		kill(upgraded, "upgraded", "rolledback")
+		shares = g.AwaitCommits("rolledback", "sessionless", "upgraded")
+		sessionless.Kill()
+		upgraded.Kill()
+		g.Await("rolledback")
+		g.RequireResumed(shares["sessionless"])
+		g.RequireResumed(shares["upgraded"])
 	})
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/memory"
-	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/fleet"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
@@ -25,8 +24,9 @@ const awkward = "é😀 \"'\\/#%\t\n\x1b\u2028\ufeff"
 
 // pair is two processes of different versions on one store. The first created it.
 type pair struct {
-	first, second *fleet.Process
-	dsn           string
+	first, second   *fleet.Process
+	today, released *fleet.Process // the same two
+	dsn             string
 }
 
 // The steps share a store, since making one is the costly part, and each builds on the last.
@@ -35,9 +35,12 @@ var steps = []struct {
 	run  func(pair, *testing.T)
 }{
 	{"the second opens what the first made", pair.opens},
+	{"today's coordinator needs no migration", pair.coordinates},
 	{"the second reads what the first wrote", pair.reads},
 	{"the second changes it, and the first reopens", pair.reopens},
+	{"today's adds what is new, and the release reopens", pair.adds},
 	{"fences and epochs hold across both", pair.fences},
+	{"what is new has outlasted the release's writes", pair.keeps},
 	{"the second deletes what the first made", pair.deletes},
 	{"the second imports the first's export", pair.imports},
 }
@@ -47,9 +50,9 @@ func TestBothVersionsShareAStore(t *testing.T) {
 	for first, second := range map[fleet.Version]fleet.Version{fleet.Released: fleet.Today, fleet.Today: fleet.Released} {
 		t.Run(string(first)+" first", func(t *testing.T) {
 			t.Parallel()
-			durable.Each(t, func(t *testing.T, dsn string) {
-				t.Parallel()
-				p := pair{fleet.Open(t, first, dsn), fleet.Start(t, second), dsn}
+			fleet.Each(t, func(t *testing.T, dsn string) {
+				of := map[fleet.Version]*fleet.Process{first: fleet.Open(t, first, dsn), second: fleet.Start(t, second)}
+				p := pair{of[first], of[second], of[fleet.Today], of[fleet.Released], dsn}
 				for _, step := range steps {
 					if !t.Run(step.name, func(t *testing.T) { step.run(p, t) }) {
 						return
@@ -99,7 +102,7 @@ func acquire(t *testing.T, p *fleet.Process, key metastore.LeaseKey, agent strin
 	return lease
 }
 
-// opens uses migrate=false, so that the next step is on a store that only the first has set up.
+// opens uses migrate=false, so that the next steps are on a store that only the first has set up.
 func (p pair) opens(t *testing.T) {
 	require.NoError(t, p.second.Open(testenv.With(p.dsn, "migrate=false")))
 	require.Empty(t, p.agreed(t).Topics)
@@ -229,6 +232,7 @@ func (p pair) deletes(t *testing.T) {
 	c := p.agreed(t)
 	assert.Empty(t, c.Segments)
 	assert.Empty(t, c.Offsets)
+	assert.Equal(t, metastore.Placement{Drains: orders.Drains, Pins: orders.Pins[1:]}, p.placement(t), "only the other topic's pin stays")
 	for _, partition := range c.Partitions {
 		assert.Zero(t, partition.HighWatermark)
 	}
@@ -248,9 +252,12 @@ func (p pair) empty(t *testing.T) {
 
 func (p pair) imports(t *testing.T) {
 	testenv.Sample(t, p.first.Store)
+	p.giveOrders(t)
 	export, err := fleet.Call[[]byte](t.Context(), p.first, "Export")
 	require.NoError(t, err)
+	p.requireOrdersLeftBehind(t, export)
 	p.empty(t)
 	require.NoError(t, p.second.Do(t.Context(), "Import", export))
 	requireSample(t, p.first.Store)
+	assert.Empty(t, p.placement(t).Pins, "an import revives no pin")
 }

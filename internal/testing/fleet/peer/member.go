@@ -56,6 +56,9 @@ func (p *Peer) consume(ctx context.Context, a *coordinator.Assignment) error {
 			err = commit()
 		}
 	}
+	if ctx.Err() != nil {
+		report(Interrupted)
+	}
 	if a.Held().Err() == nil {
 		return errors.Join(err, commit())
 	}

@@ -36,6 +36,8 @@ const (
 	Consumed Event = "consumed"
 	// Committed means that the store accepted an offset.
 	Committed Event = "committed"
+	// Interrupted means that the handler's context ended.
+	Interrupted Event = "interrupted"
 	// Fenced means that the store refused an offset after the lease was lost.
 	Fenced Event = "fenced"
 )
