@@ -123,7 +123,7 @@ func (g *Group) await(event peer.Event, names []string) (shares Shares) {
 		require.NoError(t, err)
 		shares = Shares{}
 		for _, lease := range leases {
-			name, _, _ := strings.Cut(lease.LeaderAgentID, "-")
+			name := nameOf(lease.LeaderAgentID)
 			shares[name] = append(shares[name], lease)
 			require.NotEmpty(t, g.offsets(event, lease))
 			for _, next := range g.offsets(peer.Interrupted, lease) {
@@ -139,20 +139,36 @@ func (g *Group) await(event peer.Event, names []string) (shares Shares) {
 	return shares
 }
 
-// AwaitAside waits until each named member has announced that it stays out of the release's sharing.
+// AwaitRegistered waits until the named members, and only they, are registered.
+func (g *Group) AwaitRegistered(names ...string) {
+	g.t.Helper()
+	g.awaitMembers("be registered", names, func(member.Member) bool { return true })
+}
+
+// AwaitAside waits until the named members, and only they, say that they stay out of the release's sharing.
 func (g *Group) AwaitAside(names ...string) {
+	g.t.Helper()
+	g.awaitMembers("stand aside", names, func(m member.Member) bool { return m.Aside })
+}
+
+func (g *Group) awaitMembers(what string, names []string, matches func(member.Member) bool) {
 	g.t.Helper()
 	require.EventuallyWithT(g.t, func(t *assert.CollectT) {
 		agents, err := g.Store.ListAgents(g.t.Context(), metastore.AgentFilter{})
 		require.NoError(t, err)
-		var aside []string
+		var found []string
 		for _, agent := range agents {
-			if m, ok := member.Parse(agent); ok && m.Aside {
-				aside = append(aside, m.Name)
+			if m, ok := member.Parse(agent); ok && matches(m) {
+				found = append(found, nameOf(agent.ID))
 			}
 		}
-		require.ElementsMatch(t, names, aside)
-	}, patience, 200*time.Millisecond, "waiting for %q to stand aside", names)
+		require.ElementsMatch(t, names, found)
+	}, patience, 200*time.Millisecond, "waiting for %q to %s", names, what)
+}
+
+func nameOf(agentID string) string {
+	name, _, _ := strings.Cut(agentID, "-")
+	return name
 }
 
 // AwaitMoreCommits lets the group run for several polls, in which a change that should not come has

@@ -38,11 +38,12 @@ func TestARollingUpgradeAndRollbackRepeatNoRecord(t *testing.T) {
 		g.AwaitAside()
 		g.Await("upgraded")
 		upgraded.Stop()
-		g.Await("standby")
-
-		g.Join("rolledback", fleet.Released)
-		g.Await("rolledback")
+		g.AwaitCommits("standby")
 		g.RequireNeverWorked("sessionless")
+
+		// The release notifies nobody, so a settled group could take 30 s to notice it. Undrain does notify.
+		g.Join("rolledback", fleet.Released)
+		g.AwaitRegistered("sessionless", "standby", "rolledback")
 		require.NoError(t, coordinator.Undrain(t.Context(), g.Store, "sessionless"))
 		g.Await("rolledback", "sessionless")
 		sessionless.Stop()
