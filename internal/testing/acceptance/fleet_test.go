@@ -19,15 +19,14 @@ func init() { maps.Copy(roles, fleet.Roles) }
 
 func TestProcessesStopCrashAndFreeze(t *testing.T) {
 	t.Parallel()
-	for name, timings := range map[string]struct{ leaseTTL, session time.Duration }{
-		"without sessions": {6 * time.Second, 0},
-		"with sessions":    {time.Hour, 6 * time.Second}, // no lease expires, so only a session's end can free one
-	} {
+	for name, sessions := range map[string]bool{"without sessions": false, "with sessions": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			fleet.Each(t, func(t *testing.T, dsn string) {
-				g := fleet.NewGroup(t, dsn, timings.leaseTTL)
-				g.Config.SessionTimeout = timings.session
+				g := fleet.NewGroup(t, dsn, fleet.ShortTimeout(dsn))
+				if sessions { // no lease expires, so only a session's end can free one
+					g.Config.LeaseTTL, g.Config.SessionTimeout = time.Hour, fleet.ShortTimeout(dsn)
+				}
 				stopCrashAndFreeze(g)
 			})
 		})

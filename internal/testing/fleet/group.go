@@ -49,7 +49,7 @@ func (s Shares) All() []metastore.PartitionLease {
 func NewGroup(t *testing.T, dsn string, leaseTTL time.Duration) *Group {
 	t.Helper()
 	g := &Group{
-		Config: coordinator.Config{ConsumerGroup: "g", Topics: []string{"t"}, LeaseTTL: leaseTTL, PollInterval: 400 * time.Millisecond},
+		Config: coordinator.Config{ConsumerGroup: "g", Topics: []string{"t"}, LeaseTTL: leaseTTL, PollInterval: pollInterval(dsn)},
 		Store:  testenv.Open(t, dsn), t: t, dsn: dsn, members: map[string]*Process{},
 	}
 	_, err := g.Store.CreateTopic(t.Context(), metastore.Topic{Name: "t", PartitionCount: partitions})
@@ -135,7 +135,7 @@ func (g *Group) await(event peer.Event, names []string) (shares Shares) {
 		for _, share := range shares {
 			require.Less(t, math.Abs(float64(len(share))-partitions/float64(len(names))), 1.0)
 		}
-	}, patience, 200*time.Millisecond, "waiting for %q to share the partitions", names)
+	}, patience, g.Config.PollInterval/2, "waiting for %q to share the partitions", names)
 	return shares
 }
 
@@ -163,7 +163,7 @@ func (g *Group) awaitMembers(what string, names []string, matches func(member.Me
 			}
 		}
 		require.ElementsMatch(t, names, found)
-	}, patience, 200*time.Millisecond, "waiting for %q to %s", names, what)
+	}, patience, g.Config.PollInterval/2, "waiting for %q to %s", names, what)
 }
 
 func nameOf(agentID string) string {

@@ -59,7 +59,7 @@ func (p pair) coordinates(t *testing.T) {
 		return // the store has had the additions from the start
 	}
 	g, ctx := fleet.NewGroup(t, testenv.With(p.dsn, "migrate=false"), time.Hour), t.Context()
-	g.Config.SessionTimeout = 6 * time.Second
+	g.Config.SessionTimeout = fleet.ShortTimeout(p.dsn)
 	stays, crashes := g.Join("stays", fleet.Today), g.Join("crashes", fleet.Today)
 	g.Await("stays", "crashes")
 	crashes.Kill()

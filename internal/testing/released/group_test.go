@@ -57,7 +57,7 @@ func TestARollingUpgradeAndRollbackRepeatNoRecord(t *testing.T) {
 func TestEachTakesOverWhenTheOtherIsKilled(t *testing.T) {
 	t.Parallel()
 	fleet.Each(t, func(t *testing.T, dsn string) {
-		const timeout = 6 * time.Second
+		timeout := fleet.ShortTimeout(dsn)
 		g := fleet.NewGroup(t, dsn, timeout)
 		old := g.Join("old", fleet.Released)
 		sessionless, upgraded := g.Join("sessionless", fleet.Today), g.Join("upgraded", fleet.Today, fleet.Session(timeout))
