@@ -114,6 +114,7 @@ func checkTopics(c core.Config, field string, topics []string) ([]string, error)
 	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
 	fullest := c.Member()
 	fullest.Beat, fullest.Run, fullest.Leaving, fullest.Stalled, fullest.Unheard = math.MaxInt64, math.MaxInt32, true, true, true
+	fullest.Unanswered, fullest.Unordered = true, true
 	fullest.SharesAddress = fullest.Address != ""
 	for _, topic := range topics {
 		if err := metastore.Validate(metastore.LeaseKey{Topic: topic}); err != nil {

@@ -1,9 +1,11 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -41,9 +43,9 @@ func setDrain(ctx context.Context, store *metastore.Store, name string, drained 
 		}
 	}
 	for group := range groups {
-		tell(ctx, store, group)
+		err = cmp.Or(err, tell(ctx, store, group))
 	}
-	return err
+	return untold(err)
 }
 
 // Pin keeps a partition with the member of a name for as long as that member is active, is not drained
@@ -65,16 +67,25 @@ func setPin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey,
 	if store == nil {
 		return invalid("store", "must not be nil")
 	}
-	err := store.SetPin(ctx, key, name)
-	if err == nil {
-		tell(ctx, store, key.ConsumerGroup)
+	if err := store.SetPin(ctx, key, name); err != nil {
+		return err
 	}
-	return err
+	return untold(tell(ctx, store, key.ConsumerGroup))
 }
 
-// tell has a group read its orders now. If that fails, it reads them within 30 s anyway.
-func tell(ctx context.Context, store *metastore.Store, consumerGroup string) {
-	_ = store.Notify(ctx, member.GroupChannel(consumerGroup), rand.Text())
+// tell has a group read its orders now. Without notifications, it does at every poll.
+func tell(ctx context.Context, store *metastore.Store, consumerGroup string) error {
+	if err := store.Notify(ctx, member.GroupChannel(consumerGroup), rand.Text()); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+func untold(err error) error {
+	if err != nil {
+		return fmt.Errorf("coordinator: the order is stored, but members may not see it for 30 s unless it is given again: %w", err)
+	}
+	return nil
 }
 
 // Orders are the stored drains and pins.

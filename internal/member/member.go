@@ -71,6 +71,10 @@ type Member struct {
 	Stalled bool
 	// Unheard means that it cannot send notifications, so that the others must poll for its changes.
 	Unheard bool
+	// Unanswered means that it has had no timely reply to a heartbeat, and so runs nothing.
+	Unanswered bool
+	// Unordered means that it cannot read drains and pins, and Drained that it has read its own drain.
+	Unordered, Drained bool
 	// FirstRelease marks a member that knows only the first release's keys.
 	FirstRelease bool
 	// CountsOnly means that its Topics have no Holds: it is of the first release, or they did not fit.
@@ -115,7 +119,10 @@ type flag struct {
 }
 
 func (m *Member) flags() []flag {
-	return []flag{{"standby", &m.Standby}, {"copartitioned", &m.CoPartitioned}, {"aside", &m.Aside}, {"stalled", &m.Stalled}, {"unheard", &m.Unheard}}
+	return []flag{
+		{"standby", &m.Standby}, {"copartitioned", &m.CoPartitioned}, {"aside", &m.Aside}, {"stalled", &m.Stalled},
+		{"unheard", &m.Unheard}, {"unanswered", &m.Unanswered}, {"unordered", &m.Unordered}, {"drained", &m.Drained},
+	}
 }
 
 // Parse reads an agent's record, and reports whether it is a coordinator's. A malformed value counts

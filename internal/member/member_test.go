@@ -29,7 +29,7 @@ func TestARecordIsReadAsItWasWritten(t *testing.T) {
 			ID: "a-1", Name: "a", ConsumerGroup: "g", Address: "host:1", SharesAddress: flip(), Timeout: time.Minute, SessionTimeout: time.Hour,
 			Beat: r.Int64(), Run: r.IntN(3), Weight: r.IntN(3), Cap: r.IntN(3), Standby: flip(), CoPartitioned: flip(), Stalled: flip(), Unheard: flip(), Leaving: flip(),
 		}
-		m.Aside = !m.Leaving && flip()
+		m.Aside, m.Unanswered, m.Unordered, m.Drained = !m.Leaving && flip(), flip(), flip(), flip()
 		for _, name := range []string{"a", "b", "c"} {
 			m.Topics = append(m.Topics, Topic{name, r.IntN(9), everyOther(r, r.Int32N(300)*r.Int32N(2)), everyOther(r, r.Int32N(3))})
 		}

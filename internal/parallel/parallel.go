@@ -23,7 +23,11 @@ func Do(count, atOnce int, call func(i int) error) error {
 					panicked.CompareAndSwap(nil, &value)
 				}
 			}()
-			for i := int(next.Add(1) - 1); i < count && failure.Load() == nil && panicked.Load() == nil; i = int(next.Add(1) - 1) {
+			for failure.Load() == nil && panicked.Load() == nil {
+				i := int(next.Add(1) - 1)
+				if i >= count {
+					return
+				}
 				if err := call(i); err != nil {
 					failure.CompareAndSwap(nil, &err)
 				}

@@ -105,6 +105,8 @@ type series struct {
 	busy bool
 	// at is the earliest time for the next.
 	at time.Time
+	// sent is when the last one went.
+	sent time.Time
 }
 
 // begin reports whether the next call may go now, and if so marks it as under way.
@@ -112,7 +114,7 @@ func (s *series) begin(m *Machine) bool {
 	if s.busy || !m.reached(s.at) {
 		return false
 	}
-	s.busy = true
+	s.busy, s.sent = true, m.now()
 	return true
 }
 

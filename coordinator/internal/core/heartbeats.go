@@ -16,7 +16,10 @@ import (
 type presence struct {
 	run                  int
 	aside, sharesAddress bool
+	unordered, drained   bool
 	yielded              int
+	// silentUntil holds the heartbeats back, so that a peer expires the member.
+	silentUntil time.Time
 	// notifyFrom is the first heartbeat that carries a change of which the group has yet to be told, or 0.
 	notifyFrom int64
 	// inSession is cleared when the session runs out, so that this happens once.
@@ -35,6 +38,8 @@ func (m *Machine) self() member.Member {
 	self.Topics = m.owned.Topics(m.cfg.Topics)
 	self.Run, self.Aside, self.SharesAddress = m.presence.run, m.presence.aside, m.presence.sharesAddress
 	self.Leaving, self.Stalled, self.Unheard = m.leaving.begun, m.stall.announced, m.group.cannotSend
+	self.Unordered, self.Drained = m.presence.unordered, m.presence.drained
+	self.Unanswered = m.beats.NextNumber() > 2 && !m.inGroup(m.now())
 	return self
 }
 
@@ -58,12 +63,13 @@ func (m *Machine) checkSession() {
 		m.presence.inSession = false
 		m.log(slog.LevelWarn, "no heartbeat has succeeded within the session's timeout; ending every handler")
 		m.owned.LoseAll(m.now())
+		m.noteLapse()
 	}
 }
 
 func (m *Machine) advanceHeartbeats() {
 	// A member that leaves before it has registered has nothing to announce.
-	if !m.joining.mayRegister() || m.leaving.begun && !m.beats.Joined() {
+	if !m.joining.mayRegister() || m.leaving.begun && !m.beats.Joined() || !m.reached(m.presence.silentUntil) {
 		return
 	}
 	beat, due := m.beats.Next(&m.tick, m.cfg.Timings, m.peers.ShortestTimeout(m.cfg.MemberTimeout()))
@@ -116,6 +122,9 @@ func (m *Machine) heartbeatSucceeded(beat membership.Heartbeat) {
 		if p.steadySince = m.now(); missed {
 			m.abandon(beat.Sent)
 		}
+	}
+	if rejoins && beat.Number > 1 {
+		m.beats.Change(false) // this one said that it was unanswered
 	}
 	if rejoins || p.notifyFrom != 0 && beat.Number >= p.notifyFrom {
 		m.group.toSend, m.survey.requested = true, true

@@ -89,6 +89,7 @@ func (m *Machine) release(terms []metastore.PartitionLease) {
 		return store.ReleasePartitionLeases(ctx, terms)
 	}, func(err error) {
 		m.leases.releases.Note(m.now().Sub(sent))
+		m.noteRelease(sent, err)
 		if m.owned.Released(m.now(), terms, err) {
 			m.free.toSend = true
 		}

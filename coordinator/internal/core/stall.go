@@ -3,10 +3,12 @@ package core
 import (
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/coordinator/internal/schedule"
+	"github.com/metastore/metastore/internal/member"
 )
 
 const (
@@ -26,6 +28,11 @@ type stall struct {
 	refused bool
 	lasts   time.Duration
 	probes  series
+	// releasesFailSince is when the first of an unbroken series of failed releases was sent, or zero.
+	releasesFailSince time.Time
+	// lapses counts the times in a row that the session has run out soon after the last, at lapsedAt.
+	lapses   int
+	lapsedAt time.Time
 }
 
 // noteClaim takes the outcome of a claim. A sound one has no error, and no grant that came too late.
@@ -38,6 +45,43 @@ func (m *Machine) noteClaim(sent time.Time, kept int, sound bool) {
 	case s.blockedSince.IsZero():
 		s.blockedSince = sent
 	}
+}
+
+func (m *Machine) noteRelease(sent time.Time, err error) {
+	if s := &m.stall; err == nil {
+		s.releasesFailSince = time.Time{}
+	} else if s.releasesFailSince.IsZero() {
+		s.releasesFailSince = sent
+	}
+}
+
+func (m *Machine) noteLapse() {
+	s := &m.stall
+	if m.now().Sub(s.lapsedAt) > 2*m.cfg.SessionTimeout {
+		s.lapses = 0
+	}
+	s.lapses, s.lapsedAt = s.lapses+1, m.now()
+}
+
+// lapsing reports whether the member's replies are so slow that its session keeps running out.
+func (m *Machine) lapsing() bool {
+	return m.stall.lapses > 2 && !m.reached(m.stall.lapsedAt.Add(2*m.cfg.SessionTimeout))
+}
+
+// cannotRelease reports whether the member's releases keep failing. Under a session the leases would
+// then block their partitions for a whole TTL, so once that has lasted two timeouts the member falls
+// silent for two more. A peer then expires it, which ends them all.
+func (m *Machine) cannotRelease() bool {
+	since, wait := m.stall.releasesFailSince, 2*m.cfg.SessionTimeout
+	if !m.failsAlone(since) {
+		return !since.IsZero() && m.presence.silentUntil.After(since)
+	}
+	expirer := slices.ContainsFunc(m.others(), func(peer member.Member) bool { return !peer.FirstRelease })
+	if wait > 0 && expirer && m.presence.silentUntil.Before(since) && m.reached(schedule.Later(since, m.presence.steadySince).Add(wait)) {
+		m.log(slog.LevelError, "releases keep failing; letting the session run out, so that the leases end")
+		m.presence.silentUntil = m.now().Add(wait + m.cfg.PollInterval)
+	}
+	return true
 }
 
 // failsAlone reports whether something has been failing for a while in which heartbeats have not.
@@ -70,7 +114,11 @@ func (m *Machine) advanceStall() {
 			}
 		})
 	}
-	stalled := s.refused || m.failsAlone(m.survey.failingSince) || len(m.owned.Yielded()) >= yieldsToStall && !m.owned.AnyHealthy()
+	stalled := m.cannotRelease() || s.refused || m.failsAlone(m.survey.failingSince) || m.lapsing() ||
+		len(m.owned.Yielded()) >= yieldsToStall && !m.owned.AnyHealthy()
+	if stalled && m.owned.ForgoResuming() {
+		m.announce()
+	}
 	if stalled == s.announced {
 		return
 	}

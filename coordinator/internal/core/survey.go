@@ -97,14 +97,18 @@ func (m *Machine) advanceSurvey() {
 	surveyRead(m, "GetPlacement", func(ctx context.Context, store *metastore.Store) (metastore.Placement, error) {
 		return store.GetPlacement(ctx, &group)
 	}, func(placement metastore.Placement, err error) error {
-		if unprovided(err) {
+		unordered := unprovided(err)
+		if unordered {
 			if s.placementAt.IsZero() && !errors.Is(err, errors.ErrUnsupported) {
 				m.log(slog.LevelWarn, "drains and pins cannot be read, and so are not honoured", slog.Any("error", err))
 			}
 			s.placementAt, err = m.now().Add(longestRest), nil
 		}
-		if err == nil {
-			s.placement = placement
+		if p, drained := &m.presence, slices.Contains(placement.Drains, m.cfg.Agent.ID); err == nil {
+			if s.placement = placement; unordered != p.unordered || drained != p.drained {
+				p.unordered, p.drained = unordered, drained
+				m.announce()
+			}
 		}
 		return err
 	})

@@ -32,7 +32,7 @@ func (m *Machine) advanceWatch() {
 	// A member with a session learns of its own deregistration from its next heartbeat, or sooner from
 	// the peer that watches it.
 	if m.cfg.SessionTimeout == 0 || peer == nil {
-		m.read(&w.self, m.cfg.AgentID(), 1, func(agent *metastore.AgentInfo, sent time.Time) { m.sawSelf(agent, sent, acked) })
+		m.read(&w.self, m.cfg.AgentID(), 1, time.Time{}, func(agent *metastore.AgentInfo, sent time.Time) { m.sawSelf(agent, sent, acked) })
 	}
 	if peer == nil {
 		return
@@ -41,7 +41,7 @@ func (m *Machine) advanceWatch() {
 	if peer.SessionTimeout == 0 {
 		polls = pollsPerWatchWithoutSession
 	}
-	m.read(&w.successor, peer.ID, polls, func(agent *metastore.AgentInfo, sent time.Time) {
+	m.read(&w.successor, peer.ID, polls, peer.LateAt(), func(agent *metastore.AgentInfo, sent time.Time) {
 		if agent == nil {
 			m.group.toSend, m.survey.requested = true, true
 			return
@@ -52,16 +52,21 @@ func (m *Machine) advanceWatch() {
 	})
 }
 
-// read gets an agent, or nil if it is not registered, once in so many polls. A survey counts as a read.
-func (m *Machine) read(s *series, id string, polls int, take func(agent *metastore.AgentInfo, sent time.Time)) {
+// read gets an agent, or nil if it is not registered, once in so many polls, and also at a given time. A
+// survey counts as a read.
+func (m *Machine) read(s *series, id string, polls int, also time.Time, take func(agent *metastore.AgentInfo, sent time.Time)) {
 	period, sent := time.Duration(polls)*m.cfg.PollInterval, m.now()
-	if s.at = schedule.Later(s.at, m.survey.began.Add(period)); !s.begin(m) {
+	last := schedule.Later(s.sent, m.survey.began)
+	if s.at = last.Add(period); also.After(last) && also.Before(s.at) {
+		s.at = also
+	}
+	if !s.begin(m) {
 		return
 	}
 	query(m, "GetAgent", m.readTimeout(), func(ctx context.Context, store *metastore.Store) (metastore.AgentInfo, error) {
 		return store.GetAgent(ctx, id)
 	}, func(agent metastore.AgentInfo, err error) {
-		if s.end(sent.Add(period)); err == nil {
+		if s.end(sent); err == nil {
 			take(&agent, sent)
 		} else if errors.Is(err, metastore.ErrNotFound) {
 			take(nil, sent)

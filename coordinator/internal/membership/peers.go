@@ -26,6 +26,8 @@ type Peer struct {
 	silentSince, confirmed time.Time
 	// beatAt estimates when it sent the heartbeat. It is zero until the store's clock is known.
 	beatAt time.Time
+	// unansweredSince is when its heartbeats began to say that it gets no replies, or zero.
+	unansweredSince time.Time
 }
 
 // Peers is what this member has seen of the others.
@@ -92,6 +94,14 @@ func (peer *Peer) Observe(agent metastore.AgentInfo, r Reading) {
 	if !sameHeartbeat(peer.Agent, agent) {
 		peer.Member, _ = member.Parse(agent)
 		peer.Agent, peer.silentSince, peer.Absent = agent, r.Received, false
+		// One whose heartbeats keep arriving, and whose replies do not, runs nothing and cannot know why.
+		if !peer.Unanswered {
+			peer.unansweredSince = time.Time{}
+		} else if peer.unansweredSince.IsZero() {
+			peer.unansweredSince = r.Received
+		} else {
+			peer.Absent = r.Sent.Sub(peer.unansweredSince) > peer.Timeout/2
+		}
 		if !peer.confirmed.IsZero() {
 			peer.beatAt = schedule.Later(stamped, schedule.Later(peer.confirmed, r.Received.Add(-peer.Timeout/2)))
 		}
@@ -121,7 +131,7 @@ func (peer *Peer) absentAt() (at time.Time, known bool) {
 func (p *Peers) Recovered(now time.Time, gap time.Duration) {
 	for _, peer := range p.All {
 		if gap > peer.Timeout/2 {
-			if peer.silentSince = now; !peer.beatAt.IsZero() {
+			if peer.silentSince, peer.unansweredSince = now, (time.Time{}); !peer.beatAt.IsZero() {
 				peer.beatAt = now
 			}
 		}
@@ -131,6 +141,19 @@ func (p *Peers) Recovered(now time.Time, gap time.Duration) {
 // Suspect reports whether the peer has a session and has been seen to miss heartbeats.
 func (peer *Peer) Suspect() bool {
 	return peer.SessionTimeout > 0 && peer.confirmed.Sub(peer.silentSince) > peer.Timeout/2
+}
+
+// LateAt estimates when the peer's next heartbeat will be clearly late, or is zero if that is not
+// worth a look. The sooner that is noticed, the sooner its neighbours' timers start, if they crashed with it.
+func (peer *Peer) LateAt() time.Time {
+	if peer.SessionTimeout == 0 || peer.beatAt.IsZero() {
+		return time.Time{}
+	}
+	return peer.beatAt.Add(peer.Timeout / beatsPerTimeout * 9 / 8)
+}
+
+func (peer *Peer) late() bool {
+	return !peer.LateAt().IsZero() && peer.confirmed.After(peer.silentSince) && !peer.confirmed.Before(peer.LateAt())
 }
 
 // DueToExpire reports whether the peer's heartbeat has stood still for its session's timeout. The
@@ -151,7 +174,7 @@ func (p *Peers) AbsenceDue(tick *schedule.Tick) bool {
 func (p *Peers) Overdue() bool {
 	return slices.ContainsFunc(p.All, func(peer *Peer) bool {
 		at, known := peer.absentAt()
-		return !peer.Absent && (peer.Suspect() || !known || !p.listed.Before(at))
+		return !peer.Absent && (peer.Suspect() || peer.late() || peer.Unanswered || !known || !p.listed.Before(at))
 	})
 }
 

@@ -23,7 +23,7 @@ func (v View) judgeAsReleased() Verdict {
 	}
 	var verdict Verdict
 	if aside {
-		verdict = v.leftover(sharing, standing).Judge()
+		verdict = v.leftover(sharing, standing).judge()
 	} else {
 		verdict = v.shareAsReleased(self, sharing)
 	}

@@ -36,11 +36,12 @@ func (s *sentences) all() []string {
 // Unhonoured says which of the group's settings and orders its plan does not follow. The view need
 // have no Self.
 func (v View) Unhonoured() []string {
+	v, ignored := v.agreeOnOrders()
 	if slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.FirstRelease }) {
-		return v.unhonouredAsReleased()
+		return append(ignored, v.unhonouredAsReleased()...)
 	}
 	s := v.seat()
-	return v.unhonoured(s, plan.Assign(s.Group))
+	return append(ignored, v.unhonoured(s, plan.Assign(s.Group))...)
 }
 
 func (v View) unhonoured(s seating, owners plan.Owners) []string {
@@ -55,6 +56,9 @@ func (v View) unhonoured(s seating, owners plan.Owners) []string {
 		found.add(fmt.Sprintf("the pin of %s/%d to %q: %s", pin.Topic, pin.Partition, pin.Name, s.whyNot(pin.Name, pin.Topic)))
 	}
 	for i, m := range s.Members {
+		if m.Stalled {
+			found.add(fmt.Sprintf("the share of %q: it cannot take partitions at the moment", m.Name))
+		}
 		if !m.CoPartitioned || m.Drained {
 			continue
 		}
@@ -109,6 +113,11 @@ func (v View) unhonouredAsReleased() []string {
 			found.add(fmt.Sprintf("the share of %q: it stays out %s", m.Name, because))
 		case m.Weight > 1:
 			found.add(fmt.Sprintf("the weight of %q: shares are even %s", m.Name, because))
+		}
+	}
+	for _, m := range v.Members {
+		if slices.ContainsFunc(m.Topics, func(t member.Topic) bool { return len(t.Yields) > 0 }) {
+			found.add(fmt.Sprintf("the yields of %q: no partition is moved for them %s", m.Name, because))
 		}
 	}
 	for _, pin := range v.Placement.Pins {

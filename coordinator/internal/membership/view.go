@@ -2,6 +2,7 @@ package membership
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/metastore/metastore"
@@ -44,6 +45,38 @@ type Verdict struct {
 
 // Judge plans the group that a view shows.
 func (v View) Judge() Verdict {
+	v, ignored := v.agreeOnOrders()
+	verdict := v.judge()
+	verdict.Unhonoured = append(ignored, verdict.Unhonoured...)
+	return verdict
+}
+
+// agreeOnOrders returns the view with only the orders that every member can know of, and says which
+// that leaves out. Members that planned from different orders would leave partitions to one another.
+// One that cannot read them still sees the drains that their members announce.
+func (v View) agreeOnOrders() (_ View, ignored []string) {
+	at := slices.IndexFunc(v.Members, func(m member.Member) bool { return m.Unordered })
+	if at < 0 {
+		return v, nil
+	}
+	var found sentences
+	var announced []string
+	for _, m := range v.Members {
+		if m.Unordered && v.drained(m) {
+			found.add(fmt.Sprintf("the drain of %q: it cannot read orders", m.Name))
+		} else if m.Drained || m.FirstRelease && v.drained(m) {
+			announced = append(announced, m.Name)
+		}
+	}
+	for _, pin := range v.Placement.Pins {
+		found.add(fmt.Sprintf("the pin of %s/%d to %q: member %q cannot read orders", pin.Topic, pin.Partition, pin.Name, v.Members[at].Name))
+	}
+	slices.Sort(announced)
+	v.Placement = metastore.Placement{Drains: announced}
+	return v, found.all()
+}
+
+func (v View) judge() Verdict {
 	if slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.FirstRelease }) {
 		return v.judgeAsReleased()
 	}

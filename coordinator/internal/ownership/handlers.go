@@ -55,7 +55,9 @@ func (s *Set) Returned(now time.Time, run RunID, err error, yields bool) (restar
 	h.restartAt = now.Add(h.restartDelay)
 	if key := h.unit[0].LeaseKey; yields {
 		e := s.exclusions[key]
-		e.lasts = schedule.Doubled(e.lasts, max(firstExclusion, exclusionPolls*s.PollInterval), longestExclusion)
+		if !e.current {
+			e.lasts = schedule.Doubled(e.lasts, max(firstExclusion, exclusionPolls*s.PollInterval), longestExclusion)
+		}
 		e.until, e.current = now.Add(e.lasts), true
 		s.exclusions[key], s.Changed, s.Replan = e, true, true
 		// The next plan says whether another member will have it. Without one it starts again anyway.
@@ -90,7 +92,9 @@ func (s *Set) advanceRuns(tick *schedule.Tick) {
 
 func (s *Set) advanceExclusions(tick *schedule.Tick) {
 	for key, e := range s.exclusions {
-		if e.current && tick.Reached(e.until) {
+		// A handler that was started again, for want of another taker, and now runs, has recovered.
+		h := s.byKey[key]
+		if e.current && (tick.Reached(e.until) || h != nil && h.working() && h.active && tick.Reached(h.startedAt.Add(2*s.PollInterval))) {
 			e.current, s.Changed, s.Replan = false, true, true
 			s.exclusions[key] = e
 		} else if tick.Now.Sub(e.until) > 2*longestExclusion {

@@ -44,6 +44,13 @@ func (s *Set) Topics(names []string) []member.Topic {
 // Resuming returns the keys that the member has lost and means to take again.
 func (s *Set) Resuming() map[metastore.LeaseKey]bool { return maps.Clone(s.resuming) }
 
+// ForgoResuming leaves the keys that the member has lost to the others, and reports whether there were any.
+func (s *Set) ForgoResuming() (had bool) {
+	had = len(s.resuming) > 0
+	clear(s.resuming)
+	return had
+}
+
 // Runs counts the runs that have not finished.
 func (s *Set) Runs() int { return len(s.byRun) }
 

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/coordinator/internal/core"
 	"github.com/metastore/metastore/coordinator/internal/ownership"
+	"github.com/metastore/metastore/internal/member"
 )
 
 // These are stories with one fault each, at the default timings unless they say otherwise.
@@ -125,6 +127,74 @@ func TestTheOthersRunTheShareOfAMemberThatCannotTakeIt(t *testing.T) {
 		w.requireUndisturbed("it still cannot", func() { w.run(3 * time.Minute) })
 		w.fate = nil
 		w.settle(10*poll, "after it recovered")
+	}
+}
+
+func TestTheOthersRunTheShareOfAMemberThatBreaksLater(t *testing.T) {
+	heartbeat := func(op string) bool { return op == "RegisterAgent" || op == "RenewSession" }
+	for name, broken := range map[string]func(op string) fate{
+		"acquires fail":            func(op string) fate { return fate{refused: op == acquire} },
+		"acquires hang":            func(op string) fate { return fate{dropped: op == acquire} },
+		"all but heartbeats fail":  func(op string) fate { return fate{refused: !heartbeat(op)} },
+		"every reply is lost":      func(string) fate { return fate{unanswered: true} },
+		"every reply is too late":  func(string) fate { return fate{reply: 70 * time.Second, overdue: true} },
+		"every reply is just late": func(string) fate { return fate{reply: 4 * time.Second, overdue: true} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eitherWay(t, func(t *testing.T, adjust func(*core.Config)) {
+				w := settled(t, 2, 4, func(cfg *core.Config) { adjust(cfg); cfg.LeaseTTL = time.Minute })
+				w.fate = func(n *node, op string) fate { return map[*node]fate{w.nodes[0]: broken(op)}[n] }
+				w.run(3 * time.Minute)
+				w.requireUndisturbed("the group has made do", func() { w.run(2 * time.Minute) })
+				assert.Equal(t, 4, w.shares()[0]+w.shares()[1])
+				w.fate = nil
+				w.settle(2*time.Minute, "after it recovered")
+			})
+		})
+	}
+}
+
+func TestAMemberThatCannotReleaseLetsItsSessionEnd(t *testing.T) {
+	w := settled(t, 1, 4, withSession)
+	w.spoil("ReleasePartitionLeases", fate{refused: true})
+	w.join(withSession)
+	w.run(4 * sessionTimeout)
+	w.requireUndisturbed("it still cannot", func() { w.run(time.Minute) })
+	assert.Equal(t, []int{0, 4}, w.shares())
+	w.fate = nil
+	w.settle(3*poll, "after it recovered")
+}
+
+func TestAMemberThatCannotReadOrdersLeavesNothingUnowned(t *testing.T) {
+	w := settled(t, 2, 12, nil)
+	w.join(nil).link.unordered = true
+	w.run(3 * poll)
+	require.NoError(t, w.store.SetDrain(ctx, w.nodes[0].cfg.Agent.ID, true))
+	require.NoError(t, w.store.SetPin(ctx, metastore.LeaseKey{Topic: "t", ConsumerGroup: group}, w.nodes[1].cfg.Agent.ID))
+	require.NoError(t, w.notify(ctx, member.GroupChannel(group), "orders"))
+	w.run(3 * poll)
+	assert.Equal(t, []int{0, 6, 6}, w.shares())
+	assert.Equal(t, []string{`the pin of t/0 to "n074": member "n111" cannot read orders`}, w.nodes[1].machine.Status(w.nodes[1].clock()).Unhonoured)
+}
+
+func TestAFailureThatAllYieldOnMovesNothingOnceItHasPassed(t *testing.T) {
+	w := settled(t, 2, 2, nil)
+	for _, n := range w.nodes {
+		n.outcome = func(metastore.Fence) (bool, bool) { return w.now < 7*time.Second, true }
+		w.evict(n) // so that its handlers start again
+	}
+	w.run(6 * time.Second)
+	w.requireUndisturbed("the failure has passed", func() { w.run(15 * time.Minute) })
+}
+
+func TestNeighboursThatCrashTogetherCostNoMore(t *testing.T) {
+	for phase := range 10 {
+		w := settled(t, 7, 14, withSession)
+		w.run(sessionTimeout * time.Duration(phase) / 9)
+		for _, n := range slices.SortedFunc(slices.Values(w.nodes), func(a, b *node) int { return cmp.Compare(a.id, b.id) })[:3] {
+			n.crash()
+		}
+		w.settle(sessionTimeout+2*poll, "after three crashed")
 	}
 }
 

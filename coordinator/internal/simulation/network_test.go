@@ -136,6 +136,8 @@ type link struct {
 	*metastore.Store
 	w       *world
 	partial bool
+	// unordered denies it the drains and pins.
+	unordered bool
 
 	changedLeases bool
 	waitOn        string
@@ -209,6 +211,13 @@ func (l *link) ListAgents(ctx context.Context, f metastore.AgentFilter) ([]metas
 func (l *link) ListPartitionLeases(ctx context.Context, f metastore.LeaseFilter) ([]metastore.PartitionLease, error) {
 	leases, err := l.Store.ListPartitionLeases(ctx, f)
 	return counted(l.w, leases, err)
+}
+
+func (l *link) GetPlacement(ctx context.Context, consumerGroup *string) (metastore.Placement, error) {
+	if l.unordered {
+		return metastore.Placement{}, fs.ErrPermission
+	}
+	return l.Store.GetPlacement(ctx, consumerGroup)
 }
 
 func (l *link) Notify(ctx context.Context, channel, token string) error {
