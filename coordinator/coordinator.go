@@ -67,7 +67,7 @@ func New(store *metastore.Store, cfg Config) (*Coordinator, error) {
 		return nil, err
 	}
 	// The key-value stores have no index of leases by agent.
-	complete.ListsByAgent = store.Backend() != "consul" && store.Backend() != "dynamodb"
+	complete.IndexedLeases = store.Backend() != "consul" && store.Backend() != "dynamodb"
 	router, err := NewRouter(store, RouterConfig{ConsumerGroup: cfg.ConsumerGroup, MaxAge: complete.PollInterval})
 	if err != nil {
 		return nil, err

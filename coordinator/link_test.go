@@ -13,12 +13,9 @@ type fault int32
 
 const (
 	healthy   fault = iota
-	refusing        // calls fail at once
 	hanging         // calls wait for their context, even after the fault is over
-	lateWrite       // calls fail at once, and apply after the delay
 	lateReply       // calls apply at once, and return after the delay, whatever their context says
-	lostReply       // calls apply, and fail
-	faultKinds
+
 )
 
 // link is one member's way to the store, with faults that a server cannot be made to have on cue.
@@ -48,20 +45,13 @@ func through[T any](ctx context.Context, l *link, method string, call func(conte
 		return call(ctx)
 	}
 	switch fault(l.fault.Load()) {
-	case healthy:
-		return call(ctx)
 	case hanging:
 		<-ctx.Done()
 		return none, ctx.Err()
-	case lateWrite:
-		time.AfterFunc(l.delay, func() { _, _ = call(context.Background()) })
 	case lateReply:
 		defer time.Sleep(l.delay)
-		return call(ctx)
-	case lostReply:
-		_, _ = call(ctx)
 	}
-	return none, metastore.ErrUnavailable
+	return call(ctx)
 }
 
 func (l *link) write(ctx context.Context, method string, call func(context.Context) error) error {

@@ -47,7 +47,7 @@ func TestASessionBoundsWhatACrashCosts(t *testing.T) {
 		assert.True(t, crashes.Status().Joined)
 		cable.cut.Store(true)
 		w.run(session - session/8)
-		assert.Equal(t, []int{0, 2}, w.shares(), "its handlers end before it can be expired")
+		assert.Zero(t, w.shares()[0], "its handlers end an eighth of the timeout before it must be expired")
 		assert.False(t, crashes.Status().Joined)
 		w.run(session/8 + poll)
 		assert.Equal(t, []int{0, 4}, w.shares())

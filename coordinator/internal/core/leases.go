@@ -107,14 +107,14 @@ func (m *Machine) advanceAudit() {
 	if l.audited.IsZero() {
 		l.audited = m.beats.JoinedAt
 	}
-	due := m.cfg.ListsByAgent && m.reached(l.audited.Add(m.cfg.LeaseTTL)) ||
+	due := m.cfg.IndexedLeases && m.reached(l.audited.Add(m.cfg.LeaseTTL)) ||
 		!l.doubted.IsZero() && m.reached(l.audited.Add(max(m.cfg.PollInterval, l.audited.Sub(l.doubted))))
 	if l.audits > 0 || !due {
 		return
 	}
 	l.audited = m.now()
 	filters := []metastore.LeaseFilter{{AgentID: m.cfg.AgentID()}}
-	if !m.cfg.ListsByAgent {
+	if !m.cfg.IndexedLeases {
 		filters = m.leaseFilters(l.doubtedTopics, m.cfg.AgentID())
 	}
 	for _, filter := range filters {

@@ -29,8 +29,8 @@ type Config struct {
 	Topics                 []string
 	Weight, Cap            int
 	Standby, CoPartitioned bool
-	// ListsByAgent says that the backend can list one agent's leases without reading the others.
-	ListsByAgent bool
+	// IndexedLeases says that the backend reads one lease, or one agent's, in one small request.
+	IndexedLeases bool
 }
 
 // AgentID returns the ID that the member registers under.

@@ -78,7 +78,7 @@ func (m *Machine) reap(agent metastore.AgentInfo) {
 		m.notify(member.GroupChannel(group), "", m.readTimeout(), func(error) { done(nil) })
 	}
 	filter := metastore.LeaseFilter{AgentID: agent.ID}
-	if !m.cfg.ListsByAgent {
+	if !m.cfg.IndexedLeases {
 		filter.ConsumerGroup = new(agent.Metadata[member.KeyGroup])
 	}
 	query(m, "ListPartitionLeases", time.Minute, func(ctx context.Context, store *metastore.Store) ([]metastore.PartitionLease, error) {

@@ -12,7 +12,7 @@ import (
 )
 
 // A peer without a session is watched only in case somebody deregisters it, and so less often.
-const pollsPerWatchWithoutSession = 5
+const pollsPerWatchWithoutSession = 10
 
 // watch is what a resting member reads in place of the whole group.
 type watch struct {
@@ -28,11 +28,11 @@ func (m *Machine) advanceWatch() {
 	if m.survey.busy || !m.resting() {
 		return
 	}
-	w, peer, acked := &m.watch, m.peers.Successor(m.cfg.AgentID()), m.beats.Acked
+	peer := m.peers.Successor(m.cfg.AgentID())
 	// A member with a session learns of its own deregistration from its next heartbeat, or sooner from
 	// the peer that watches it.
 	if m.cfg.SessionTimeout == 0 || peer == nil {
-		m.read(&w.self, m.cfg.AgentID(), 1, time.Time{}, func(agent *metastore.AgentInfo, sent time.Time) { m.sawSelf(agent, sent, acked) })
+		m.watchSelf()
 	}
 	if peer == nil {
 		return
@@ -41,7 +41,10 @@ func (m *Machine) advanceWatch() {
 	if peer.SessionTimeout == 0 {
 		polls = pollsPerWatchWithoutSession
 	}
-	m.read(&w.successor, peer.ID, polls, peer.LateAt(), func(agent *metastore.AgentInfo, sent time.Time) {
+	if !m.watchDue(&m.watch.successor, polls, peer.LateAt()) {
+		return
+	}
+	m.readAgent(&m.watch.successor, peer.ID, func(agent *metastore.AgentInfo, sent time.Time) {
 		if agent == nil {
 			m.group.toSend, m.survey.requested = true, true
 			return
@@ -52,24 +55,44 @@ func (m *Machine) advanceWatch() {
 	})
 }
 
-// read gets an agent, or nil if it is not registered, once in so many polls, and also at a given time. A
-// survey counts as a read.
-func (m *Machine) read(s *series, id string, polls int, also time.Time, take func(agent *metastore.AgentInfo, sent time.Time)) {
-	period, sent := time.Duration(polls)*m.cfg.PollInterval, m.now()
-	last := schedule.Later(s.sent, m.survey.began)
-	if s.at = last.Add(period); also.After(last) && also.Before(s.at) {
-		s.at = also
-	}
-	if !s.begin(m) {
+// watchSelf checks that the member is still registered. One of its leases shows that too, and can be
+// smaller than its record.
+func (m *Machine) watchSelf() {
+	s, acked := &m.watch.self, m.beats.Acked
+	if !m.watchDue(s, 1, time.Time{}) {
 		return
 	}
+	held, holds := m.owned.AnyTerm()
+	if !holds || !m.cfg.IndexedLeases {
+		m.readAgent(s, m.cfg.AgentID(), func(agent *metastore.AgentInfo, sent time.Time) { m.sawSelf(agent, sent, acked) })
+		return
+	}
+	query(m, "GetPartitionLease", m.readTimeout(), func(ctx context.Context, store *metastore.Store) (metastore.PartitionLease, error) {
+		return store.GetPartitionLease(ctx, held.LeaseKey)
+	}, func(lease metastore.PartitionLease, _ error) {
+		s.end(m.now())
+		m.survey.requested = m.survey.requested || lease.Fence() != held
+	})
+}
+
+// watchDue begins a read once in so many polls, and also at a given time. A survey counts as a read.
+func (m *Machine) watchDue(s *series, polls int, also time.Time) bool {
+	last := schedule.Later(s.sent, m.survey.began)
+	if s.at = last.Add(time.Duration(polls) * m.cfg.PollInterval); also.After(last) && also.Before(s.at) {
+		s.at = also
+	}
+	return s.begin(m)
+}
+
+// readAgent gets an agent, or nil if it is not registered.
+func (m *Machine) readAgent(s *series, id string, take func(agent *metastore.AgentInfo, sent time.Time)) {
 	query(m, "GetAgent", m.readTimeout(), func(ctx context.Context, store *metastore.Store) (metastore.AgentInfo, error) {
 		return store.GetAgent(ctx, id)
 	}, func(agent metastore.AgentInfo, err error) {
-		if s.end(sent); err == nil {
-			take(&agent, sent)
+		if s.end(m.now()); err == nil {
+			take(&agent, s.sent)
 		} else if errors.Is(err, metastore.ErrNotFound) {
-			take(nil, sent)
+			take(nil, s.sent)
 		} else {
 			m.survey.requested = true
 		}

@@ -31,8 +31,10 @@ type Heartbeats struct {
 	// registerWait is how long the last registration may go unanswered. It grows, because only the
 	// newest try counts.
 	registerWait time.Duration
-	changed      bool
-	urgent       bool
+	// latency is how long the last success took.
+	latency time.Duration
+	changed bool
+	urgent  bool
 
 	// Acked is the newest heartbeat that succeeded, and AckedAt is when the last success came.
 	Acked   Heartbeat
@@ -65,7 +67,7 @@ func (h *Heartbeats) Next(tick *schedule.Tick, t schedule.Timings, shortest time
 	case !h.answered && h.last.Registers && t.SessionTimeout > 0:
 		at = h.last.Sent.Add(h.registerWait)
 	case !h.answered:
-		at = h.last.Sent.Add(min(t.ResendAfter(), interval))
+		at = h.last.Sent.Add(min(max(t.ResendAfter(), 2*h.latency), interval)) // a slow store gets no more than a quick one
 	case !h.failedAt.IsZero():
 		at = h.failedAt.Add(min(t.RetryDelay(), interval))
 	case h.urgent:
@@ -102,7 +104,7 @@ func (h *Heartbeats) Failed(now time.Time, beat Heartbeat) {
 // whether any heartbeat since then has failed or is still unanswered.
 func (h *Heartbeats) Succeeded(now time.Time, beat Heartbeat) (gap time.Duration, missed bool) {
 	gap, missed = now.Sub(h.AckedAt), beat.Number > h.Acked.Number+1
-	if h.AckedAt = now; beat.Number > h.Acked.Number {
+	if h.AckedAt, h.latency = now, now.Sub(beat.Sent); beat.Number > h.Acked.Number {
 		h.Acked = beat
 	}
 	if !h.Joined() {

@@ -51,6 +51,14 @@ func (s *Set) ForgoResuming() (had bool) {
 	return had
 }
 
+// AnyTerm returns a term that a handler is working under, if there is one.
+func (s *Set) AnyTerm() (_ metastore.Fence, found bool) {
+	if at := slices.IndexFunc(s.holdings, (*holding).working); at >= 0 {
+		return s.holdings[at].terms[0].Fence(), true
+	}
+	return metastore.Fence{}, false
+}
+
 // Runs counts the runs that have not finished.
 func (s *Set) Runs() int { return len(s.byRun) }
 

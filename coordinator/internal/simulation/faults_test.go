@@ -436,7 +436,7 @@ func TestALateHeartbeatIsTimedFromWhenItWasSent(t *testing.T) {
 }
 
 func TestAnAcquireThatAppliesLateIsReleased(t *testing.T) {
-	w := settled(t, 1, 1, func(cfg *core.Config) { withSession(cfg); cfg.ListsByAgent = false })
+	w := settled(t, 1, 1, func(cfg *core.Config) { withSession(cfg); cfg.IndexedLeases = false })
 	w.topic("u", 1)
 	w.spoil(acquire, fate{failsFirst: true, request: 20 * time.Second})
 	w.nodes[0].setTopics("t", "u")

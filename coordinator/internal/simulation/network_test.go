@@ -98,7 +98,7 @@ func (n *node) apply(call core.Call, f fate) core.Event {
 	w := n.w
 	n.link.partial, n.link.waitFor, n.link.changedLeases = f.partial, 0, false
 	// A clock that is far out may not judge leases: that is known to let handlers overlap.
-	leaseCall := call.Op == "AcquirePartitionLeases" || call.Op == "ListPartitionLeases"
+	leaseCall := call.Op == "AcquirePartitionLeases" || call.Op == "ListPartitionLeases" || call.Op == "GetPartitionLease"
 	if !leaseCall || n.skew.Abs() < n.cfg.LeaseTTL/32 && w.abilities != bare {
 		w.skew = n.skew
 	}

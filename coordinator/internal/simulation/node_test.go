@@ -59,7 +59,7 @@ func (w *world) config(topics ...string) core.Config {
 	return core.Config{
 		Timings:       schedule.Timings{LeaseTTL: time.Minute, PollInterval: poll, DrainTimeout: 10 * time.Second},
 		Agent:         metastore.AgentInfo{ID: fmt.Sprintf("n%03d", w.made*37%1000)}, // not in order of joining
-		ConsumerGroup: group, Topics: topics, ListsByAgent: true,
+		ConsumerGroup: group, Topics: topics, IndexedLeases: true,
 	}
 }
 

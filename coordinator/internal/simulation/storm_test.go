@@ -88,7 +88,7 @@ func (s *story) someTopics() []string {
 
 func (s *story) newcomer() *node {
 	cfg := s.config(s.someTopics()...)
-	cfg.LeaseTTL, cfg.DrainTimeout, cfg.ListsByAgent = timeout, drain, s.oneIn(2)
+	cfg.LeaseTTL, cfg.DrainTimeout, cfg.IndexedLeases = timeout, drain, s.oneIn(2)
 	if s.dice.IntN(2) < s.sessions {
 		cfg.SessionTimeout, cfg.LeaseTTL = timeout, pick(s.world, []time.Duration{timeout, 4 * timeout, time.Hour})
 	}
