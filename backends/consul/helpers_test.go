@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/httpconn"
 	"github.com/metastore/metastore/internal/testing/servers"
 )
 
@@ -136,6 +137,7 @@ func newProxy(tb testing.TB, dsn string) *proxy {
 	}
 	server.Start()
 	tb.Cleanup(server.Close)
+	tb.Cleanup(httpconn.ForgoCopies(server.Listener.Addr().String()))
 	u, err := url.Parse(dsn)
 	require.NoError(tb, err)
 	query := u.Query()

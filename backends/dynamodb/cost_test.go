@@ -50,19 +50,9 @@ func (c *call) unfiltered(got reply) reply {
 func (p *proxy) measure(do func() error) cost {
 	var mu sync.Mutex
 	var total cost
-	// On a loaded machine a request can be overdue and get a copy, which is no part of the call's cost.
-	var seen sync.Map
 	p.inject(func(c *call) reply {
-		request := c.op + string(c.body)
-		_, isCopy := seen.LoadOrStore(request, true)
 		mu.Lock()
 		defer mu.Unlock()
-		if isCopy {
-			return c.forward()
-		}
-		if !c.isWrite() { // a call may rightly make one read twice, one after the other
-			defer seen.Delete(request)
-		}
 		before, got := c.sizes(), c.forward()
 		if c.isWrite() {
 			factor, count := 1, &total.writes

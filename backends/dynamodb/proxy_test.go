@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/metastore/metastore/backends/dynamodb"
+	"github.com/metastore/metastore/backends/internal/httpconn"
 	"github.com/metastore/metastore/internal/testing/testenv/dynamodbenv"
 )
 
@@ -69,6 +70,7 @@ func newProxy(t *testing.T) *proxy {
 	server.Start()
 	t.Cleanup(p.client.CloseIdleConnections)
 	t.Cleanup(server.Close)
+	t.Cleanup(httpconn.ForgoCopies(server.Listener.Addr().String()))
 	params.Set("endpoint", server.URL)
 	u.RawQuery = params.Encode()
 	p.url, p.dsn = server.URL, u.String()

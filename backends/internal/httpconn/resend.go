@@ -38,6 +38,16 @@ func Repeatable(ctx context.Context, why Repeat) context.Context {
 	return context.WithValue(ctx, repeatKey{}, why)
 }
 
+// uncopied holds the hosts, with their ports, that get no copies.
+var uncopied sync.Map
+
+// ForgoCopies sends no copies to a host and port until undo is called. It is for tests that count
+// requests, which a loaded machine can make overdue at any moment.
+func ForgoCopies(host string) (undo func()) {
+	uncopied.Store(host, true)
+	return func() { uncopied.Delete(host) }
+}
+
 // copyBudget bounds a lane's copies.
 type copyBudget struct {
 	mu          sync.Mutex
@@ -82,6 +92,9 @@ type resender struct {
 
 // sendRepeatable sends a request, and copies of it while it is overdue.
 func (t *Transport) sendRepeatable(l *lane, req *http.Request, why Repeat) (*http.Response, error) {
+	if _, forgone := uncopied.Load(req.URL.Host); forgone {
+		return t.send(l, l.next, req)
+	}
 	r := &resender{transport: t, lane: l, req: req, why: why}
 	if req.Body != nil {
 		var err error
