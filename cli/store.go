@@ -43,6 +43,10 @@ func open(ctx context.Context, dsn string, how access) (*metastore.Store, error)
 	if how == existing && errors.Is(err, metastore.ErrIncompatible) && strings.Contains(err.Error(), "migrate=false") {
 		err = fmt.Errorf("%w\nThis command never creates or migrates a store. Check the DSN, or run 'metastore migrate'", err)
 	}
+	if how != creating && errors.Is(err, metastore.ErrInvalid) && strings.Contains(err.Error(), `unknown parameter "migrate"`) {
+		err = fmt.Errorf("%w\nThis command adds migrate=%t to the DSN, to say whether the store may be created or migrated. "+
+			"The backend must accept that parameter; see docs/writing-a-backend.md", err, how == migrating)
+	}
 	return store, err
 }
 
