@@ -23,6 +23,8 @@ type dialler struct {
 	store *ms.Store
 	dsn   *url.URL
 	idle  chan net.Conn
+	// ping is what a round trip sends, and gets back.
+	ping []byte
 	// trip makes a call's first or second round trip.
 	trip func(ctx context.Context, op string, step int) error
 	// recall may answer a call, and remember is told each answer.
@@ -45,7 +47,7 @@ func init() {
 			return nil, fmt.Errorf("%w: the DSN is no URL", ms.ErrInvalid)
 		}
 		u.Host, _, _ = strings.Cut(u.Host, ",")
-		d := &dialler{dsn: u, idle: make(chan net.Conn, 4), remember: func(string, any) {}}
+		d := &dialler{dsn: u, idle: make(chan net.Conn, 4), ping: []byte("ping"), remember: func(string, any) {}}
 		d.trip, d.close = d.roundTrip, d.closeIdle
 		d.recall = func(string, error) (any, bool) { return nil, false }
 		infect, _ := diallerBugs.load(u.Path)
@@ -91,8 +93,8 @@ func (d *dialler) roundTrip(ctx context.Context, _ string, _ int) (err error) {
 		}
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if _, err = conn.Write([]byte("ping")); err == nil {
-		_, err = io.ReadFull(conn, make([]byte, 4))
+	if _, err = conn.Write(d.ping); err == nil {
+		_, err = io.ReadFull(conn, make([]byte, len(d.ping)))
 	}
 	if !stop() || err != nil {
 		return fmt.Errorf("%w: %w", ms.ErrUnavailable, errors.Join(err, ctx.Err(), conn.Close()))

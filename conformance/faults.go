@@ -30,6 +30,8 @@ const (
 	retryAllowance = 8 * time.Second
 	// shortDeadline ends a call that cannot be answered.
 	shortDeadline = 300 * time.Millisecond
+	// pastPool is one more than the largest of the usual sizes of a pool.
+	pastPool = 101
 )
 
 // namedExercise is an exercise that is ready to be called.
@@ -177,6 +179,38 @@ func handleRecovers(h *harness) {
 	// The replies to the calls that gave up now arrive, and must not be taken for those of later calls.
 	during("with the server frozen", func() func() { return freeze(p) })
 	e.works(s, "after a freeze in which calls timed out")
+	e.failRepeatedly(p, s)
+	e.works(s, fmt.Sprintf("after an outage in which each method failed %d times", pastPool))
+}
+
+// failRepeatedly drains a pool to which some method's failure does not return its slot. The proxy
+// leads to a listener that hangs up, which spares the server thousands of connections.
+func (e *exercises) failRepeatedly(p *proxy.Proxy, s *metastore.Store) {
+	e.Helper()
+	all := e.prepareAll(e.readsAndWrites())
+	listener, err := new(net.ListenConfig).Listen(e.ctx, "tcp", "127.0.0.1:0")
+	e.ok(err, "the suite can listen on loopback")
+	defer func() { _ = listener.Close() }() // it fails only if it is closed already
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_ = conn.Close()
+		}
+	}()
+	_, server, _ := e.route()
+	p.Redirect(listener.Addr().String())
+	defer p.Redirect(server)
+	disconnect(p)
+	defer p.Intercept(nil)
+	e.noBreaches(race(len(all), func(i int) error {
+		for range pastPool {
+			ctx, cancel := context.WithTimeout(e.ctx, pollInterval)
+			_, err := e.judge(ctx, all[i].name+", again and again with the server gone", all[i].exercise, all[i].begin(ctx, s))
+			if cancel(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})...)
 }
 
 // openKeepsSecrets adds secrets of its own, since the DSN of a test server seldom has any.

@@ -104,6 +104,15 @@ func beginCall(ctx context.Context, call func(context.Context) error) *pendingCa
 	return c
 }
 
+func (c *pendingCall) returned() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
 func (x exercise) begin(ctx context.Context, s *metastore.Store) *pendingCall {
 	return beginCall(ctx, func(ctx context.Context) error { return x.call(ctx, s) })
 }

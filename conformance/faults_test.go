@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -88,6 +89,48 @@ func TestEveryKindOfNetworkBugIsCaught(t *testing.T) {
 					return ms.ErrUnavailable
 				}
 				return nil
+			}
+		}},
+		{"FailedCallKeepsItsSlot", "Faults/HandleRecovers", "each method failed", func(d *dialler) {
+			var lost atomic.Int32
+			d.trip = func(ctx context.Context, op string, step int) error {
+				if lost.Load() >= 16 {
+					<-ctx.Done()
+					return ctx.Err()
+				}
+				err := d.roundTrip(ctx, op, step)
+				if err != nil && op == "AddSegment" {
+					lost.Add(1)
+				}
+				return err
+			}
+		}},
+		{"CancelledCallLeavesAConnection", "Leaks/CloseLeavesNoConnections", "leaves no connections", func(d *dialler) {
+			d.recall = func(op string, failure error) (any, bool) {
+				if op == "GetTopic" && errors.Is(failure, context.Canceled) {
+					conn := known(net.Dial("tcp", d.dsn.Host))
+					context.AfterFunc(t.Context(), func() { _ = conn.Close() })
+				}
+				return nil, false
+			}
+		}},
+		{"FailedPageEndsTheList", "Paging/MegabytesOfAgents", "ListAgents of many pages", failing("ListAgents", becomes(errSwallowed))},
+		{"ListPagesByCount", "Paging/MegabytesOfAgents", "deleted between its pages", func(d *dialler) {
+			var pages [2][]ms.AgentInfo
+			d.trip = func(ctx context.Context, op string, step int) error {
+				if op != "ListAgents" {
+					return d.roundTrip(ctx, op, step)
+				}
+				d.ping = make([]byte, leastPage)
+				err := d.roundTrip(ctx, op, step)
+				pages[step-1], _ = d.store.ListAgents(ctx, ms.AgentFilter{})
+				return err
+			}
+			d.recall = func(op string, failure error) (any, bool) {
+				if op != "ListAgents" || failure != nil {
+					return nil, false
+				}
+				return slices.Concat(pages[0][:100], pages[1][100:]), true
 			}
 		}},
 		{"CacheAnswersWhenCutOff", "StaleReads/HandleThatIsCutOff", "GetPartitionLease, with the server frozen", func(d *dialler) {

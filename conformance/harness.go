@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
@@ -207,7 +208,10 @@ func equal[T any](h *harness, want, got T, rule string) {
 func equalList[T any](h *harness, want, got []T, rule string) {
 	h.Helper()
 	for i := range min(len(want), len(got)) {
-		require.Equal(h, want[i], got[i], "%s (item %d; want %d items, got %d)", rule, i, len(want), len(got))
+		if !assert.ObjectsAreEqual(want[i], got[i]) {
+			require.Fail(h, fmt.Sprintf("item %d differs, in a list of %d that should have %d\nwant: %s\ngot:  %s",
+				i, len(got), len(want), clip(fmt.Sprintf("%+v", want[i])), clip(fmt.Sprintf("%+v", got[i]))), rule)
+		}
 	}
 	switch {
 	case len(got) > len(want):

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/conformance/proxy"
 )
 
 var leakCases = []testCase{
@@ -46,14 +47,19 @@ func (h *harness) leavesNothing(rule string, cycle func(), count func() int, des
 }
 
 // useAndClose returns a cycle that opens a handle, makes every call, and closes it. within surrounds
-// all that the handle does.
-func (e *exercises) useAndClose(dsn string, within func(context.Context, func(context.Context))) func() {
+// all that the handle does. If the DSN leads through a proxy p, each call is also cancelled midway.
+func (e *exercises) useAndClose(dsn string, p *proxy.Proxy, within func(context.Context, func(context.Context))) func() {
 	return func() {
 		all := e.prepareAll(slices.Concat(e.readsAndWrites(), e.refusals))
 		within(e.ctx, func(ctx context.Context) {
 			s, err := metastore.Open(ctx, dsn, metastore.WithClock(e.now), metastore.WithObserver(e.watchdog))
 			e.ok(err, "the store opens, however many handles it has")
 			defer e.close(s)
+			if p != nil { // first, so that the pool is in use again by the time of Close
+				for _, x := range where(all, func(x namedExercise) bool { return x.refusal == nil }) {
+					cancelMidway(ctx, p, s, x.exercise)
+				}
+			}
 			e.ok(inParallel(len(all), fewestWorkers, func(i int) error {
 				_ = all[i].call(ctx, s) // other cases judge the answers
 				return nil
@@ -62,16 +68,33 @@ func (e *exercises) useAndClose(dsn string, within func(context.Context, func(co
 	}
 }
 
+// cancelMidway holds a call's first request, and cancels the call. Other cases judge its answer.
+func cancelMidway(ctx context.Context, p *proxy.Proxy, s *metastore.Store, x exercise) {
+	_, _ = s.GetAgent(ctx, alice) // replaces the connection that the last call gave up
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	returned := make(chan struct{})
+	defer close(returned)
+	p.Intercept(func(c proxy.Chunk) {
+		if !c.Reply {
+			cancel()
+			closedWithin(returned, shortDeadline)
+		}
+	})
+	defer p.Intercept(nil)
+	<-x.begin(ctx, s).done
+}
+
 func closeLeavesNoConnections(h *harness) {
 	p, dsn := h.needProxy()
-	cycle := h.exercises().useAndClose(dsn, func(ctx context.Context, run func(context.Context)) { run(ctx) })
-	h.leavesNothing("a handle that is opened, used and closed leaves no connections", cycle,
+	cycle := h.exercises().useAndClose(dsn, p, func(ctx context.Context, run func(context.Context)) { run(ctx) })
+	h.leavesNothing("a handle that is opened, used and closed leaves no connections, not even those of cancelled calls", cycle,
 		func() int { return len(p.Conns()) }, func() string { return "" })
 }
 
 func closeLeavesNoGoroutines(h *harness) {
 	ours := newLabel()
-	h.leavesNothing("a handle that is opened, used and closed leaves no goroutines", h.exercises().useAndClose(h.dsn, ours.do),
+	h.leavesNothing("a handle that is opened, used and closed leaves no goroutines", h.exercises().useAndClose(h.dsn, nil, ours.do),
 		func() (n int) {
 			for _, g := range ours.goroutines() {
 				n += g.count

@@ -43,6 +43,12 @@ var pagingMutants = []mutant{
 			return got, err
 		}
 	}},
+	{"ListOfHoldersIsCapped", "Paging/OverAThousandAgentsAreListed", "its holder is beyond the first page", func(b *broken) {
+		b.listLeases = func(f ms.LeaseFilter) ([]ms.PartitionLease, error) {
+			holders := firstPage(known(b.sound.listAgents(everyAgent)))
+			return where(known(b.sound.listLeases(f)), func(l ms.PartitionLease) bool { return l.LeaderAgentID <= holders[len(holders)-1].ID }), nil
+		}
+	}},
 	{"PartitionListIsCapped", "Paging/ManyWatermarksAreListedAndDeleted", "every watermark", func(b *broken) {
 		b.listPartitions = func(topic string) ([]ms.Partition, error) {
 			got, err := b.sound.listPartitions(topic)

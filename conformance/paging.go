@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -32,9 +33,12 @@ const heavyItems = 130
 
 var heavyMap = map[string]string{"padding": strings.Repeat("x", 10<<10)}
 
+// early returns a name that sorts before orders and billing.
+func early(i int) string { return fmt.Sprint("a", i) }
+
 func manySegments(h *harness) {
 	h.setUp(1)
-	all := make([]metastore.SegmentInfo, 321+2*pastPage) // pastCaps, one large delete, and the cascade
+	all := make([]metastore.SegmentInfo, removals+321+2*pastPage) // a list's removals, pastCaps, one large delete, and the cascade
 	padding := strings.Repeat("x", 1024)
 	for i := range all {
 		all[i] = segment(int64(i)*10, int64(i)*10+9)
@@ -47,14 +51,25 @@ func manySegments(h *harness) {
 	equalList(h, all[500:1601], h.segmentsFrom(leader, 5005, 1101), "from and limit hold across pages")
 	equalList(h, all[1999:2000], h.segmentsFrom(leader, 19_999, 1), "a segment beyond the first page is found")
 	h.is(h.a.AddSegment(h.ctx, segment(19_985, 19_986), metastore.Unfenced), metastore.ErrConflict, "an overlap beyond the first page is found")
-	fence := h.acquire(leader, alice).Fence()
+	longList[metastore.SegmentInfo]{
+		method: "ListSegments", stays: all[removals:],
+		read: func(ctx context.Context, s *metastore.Store) ([]metastore.SegmentInfo, error) {
+			return s.ListSegments(ctx, orders, 0, 0, 0)
+		},
+		remove: func(i int) error {
+			return errOf(h.a.DeleteSegmentsBefore(h.ctx, orders, 0, all[i+1].BaseOffset, metastore.Unfenced))
+		},
+	}.check(h)
+	all = all[removals:]
+	lease := h.acquire(leader, alice)
 	for _, n := range slices.Concat(pastCaps, list(pastPage)) {
-		deleted, err := h.a.DeleteSegmentsBefore(h.ctx, orders, 0, all[n].BaseOffset, fence)
+		deleted, err := h.a.DeleteSegmentsBefore(h.ctx, orders, 0, all[n].BaseOffset, lease.Fence())
 		h.ok(err, fmt.Sprintf("%d segments are deleted in one call", n))
 		equal(h, n, deleted, "DeleteSegmentsBefore counts all its steps")
 		all = all[n:]
 	}
 	equalList(h, all, h.segments(leader), "a large delete takes all that it counted")
+	h.trimIsFencedPastAPage(all, lease)
 	h.deleteTopic(orders)
 	h.pristine(h.createTopic(orders, 1), "deleting a topic takes all its segments, however many")
 }
@@ -79,6 +94,16 @@ func manyOffsets(h *harness) {
 	equalList(h, all[:large], h.offsets(metastore.OffsetFilter{ConsumerGroup: billing}), rule)
 	onLast := where(all, func(o metastore.ConsumerOffset) bool { return o.Partition == large-1 })
 	equalList(h, onLast, h.offsets(metastore.OffsetFilter{Partition: new(int32(large - 1))}), rule)
+	for i := range removals {
+		h.commit(metastore.LeaseKey{Topic: orders, ConsumerGroup: early(i)}, 1)
+	}
+	longList[metastore.ConsumerOffset]{
+		method: "ListConsumerOffsets", stays: all,
+		read: func(ctx context.Context, s *metastore.Store) ([]metastore.ConsumerOffset, error) {
+			return s.ListConsumerOffsets(ctx, metastore.OffsetFilter{})
+		},
+		remove: func(i int) error { return h.a.DeleteConsumerGroup(h.ctx, early(i)) },
+	}.check(h)
 	h.ok(h.a.DeleteConsumerGroup(h.ctx, billing), "a group of any size is deleted")
 	equalList(h, all[large:], h.offsets(metastore.OffsetFilter{}), "deleting a group takes all its offsets, however many")
 	h.deleteTopic(orders)
@@ -100,6 +125,14 @@ func manyLeases(h *harness) {
 	equalList(h, all, h.leases(metastore.LeaseFilter{}), rule)
 	equalList(h, all[:n-1], h.leases(metastore.LeaseFilter{AgentID: alice}), rule)
 	equalList(h, all[n-1:], h.leases(metastore.LeaseFilter{Topic: orders, AgentID: bob}), rule)
+	for i := range removals {
+		h.createTopic(early(i), 1)
+		h.acquire(metastore.LeaseKey{Topic: early(i)}, bob)
+	}
+	longList[metastore.PartitionLease]{
+		method: "ListPartitionLeases", stays: all, read: liveLeases,
+		remove: func(i int) error { return h.a.DeleteTopic(h.ctx, early(i)) },
+	}.check(h)
 	h.deregister(alice)
 	for i := range n - 1 {
 		all[i] = ended(all[i])
@@ -108,6 +141,10 @@ func manyLeases(h *harness) {
 	h.deleteTopic(orders)
 	h.createTopic(orders, n)
 	equalList(h, nil, h.leases(everyLease), "deleting a topic takes all its leases, however many")
+}
+
+func liveLeases(ctx context.Context, s *metastore.Store) ([]metastore.PartitionLease, error) {
+	return s.ListPartitionLeases(ctx, metastore.LeaseFilter{})
 }
 
 func manyWatermarks(h *harness) {
@@ -119,6 +156,12 @@ func manyWatermarks(h *harness) {
 		return h.a.UpdateHighWatermark(h.ctx, orders, all[i].ID, all[i].HighWatermark, metastore.Unfenced)
 	})
 	equalList(h, all, h.partitions(orders), "a list holds every watermark, however many pages it takes")
+	longList[metastore.Partition]{
+		method: "ListPartitions", stays: all,
+		read: func(ctx context.Context, s *metastore.Store) ([]metastore.Partition, error) {
+			return s.ListPartitions(ctx, orders)
+		},
+	}.check(h)
 	h.deleteTopic(orders)
 	h.createTopic(orders, n)
 	equalList(h, newPartitions(orders, n), h.partitions(orders), "deleting a topic takes all its watermarks, however many")
@@ -129,12 +172,17 @@ func manyTopics(n int, config map[string]string) func(*harness) {
 }
 
 func listsTopics(h *harness, n int, config map[string]string) {
-	all := make([]metastore.Topic, n)
+	all := make([]metastore.Topic, removals+n)
 	h.bulk(len(all), "topics of different names are all created", func(i int) (err error) {
 		all[i], err = h.a.CreateTopic(h.ctx, metastore.Topic{Name: fmt.Sprintf("t%04d", i), PartitionCount: 1, Config: config})
 		return err
 	})
 	equalList(h, all, h.topics(), "a list holds every topic once, in order, however many pages it takes")
+	longList[metastore.Topic]{
+		method: "ListTopics", stays: all[removals:],
+		read:   func(ctx context.Context, s *metastore.Store) ([]metastore.Topic, error) { return s.ListTopics(ctx) },
+		remove: func(i int) error { return h.a.DeleteTopic(h.ctx, all[i].Name) },
+	}.check(h)
 	h.register(alice)
 	leading, consuming := h.fill(all[len(all)-1].Name, 0)
 	equalList(h, list(leading, consuming), h.leases(everyLease), "the leases of a topic beyond the first page are listed")
@@ -150,17 +198,30 @@ func manyAgents(n int, metadata map[string]string) func(*harness) {
 }
 
 func listsAgents(h *harness, n int, metadata map[string]string) {
-	all := make([]metastore.AgentInfo, n)
+	all := make([]metastore.AgentInfo, removals+n)
 	for i := range all {
 		id := fmt.Sprintf("a%04d", i)
 		all[i] = h.registered(metastore.AgentInfo{ID: id, AgentGroup: id, Metadata: metadata})
-		if i >= n-heavyItems { // an address may cost requests of its own
+		if i >= len(all)-heavyItems { // an address may cost requests of its own
 			all[i].Address = id
 		}
 	}
 	h.bulk(len(all), "agents with different addresses are all registered", func(i int) error { return h.a.RegisterAgent(h.ctx, all[i]) })
 	equalList(h, all, h.agents(metastore.AgentFilter{}), "a list holds every agent once, in order, however many pages it takes")
+	longList[metastore.AgentInfo]{
+		method: "ListAgents", stays: all[removals:],
+		read: func(ctx context.Context, s *metastore.Store) ([]metastore.AgentInfo, error) {
+			return s.ListAgents(ctx, metastore.AgentFilter{})
+		},
+		remove: func(i int) error { return h.a.DeregisterAgent(h.ctx, all[i].ID) },
+	}.check(h)
 	last := all[len(all)-1]
 	equalList(h, list(last), h.agents(metastore.AgentFilter{AgentGroup: last.AgentGroup}), "a filter finds an agent beyond the first page")
 	h.is(h.a.RegisterAgent(h.ctx, agentAt(bob, last.Address)), metastore.ErrConflict, "the holder of an address is found beyond the first page")
+	h.createTopic(orders, 1)
+	held := list(h.acquire(leader, last.ID))
+	const rule = "a lease is live though its holder is beyond the first page of agents"
+	equalList(h, held, h.leases(metastore.LeaseFilter{}), rule)
+	equalList(h, held, h.leases(metastore.LeaseFilter{AgentID: last.ID}), rule)
+	longList[metastore.PartitionLease]{method: "ListPartitionLeases", stays: held, read: liveLeases}.check(h)
 }

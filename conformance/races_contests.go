@@ -121,6 +121,11 @@ func writeContests() (all []contest) {
 		name: "DeleteConsumerGroup", method: "DeleteConsumerGroup", rule: "deleting a group removes its offsets, and leaves its leases",
 		setup: founded(acquires(alice, consumer, ttl), commits(alice, 10)), call: deletesGroup(), touches: offsetRecords, cascades: true, scans: true,
 		rivals: list(against("alice committed", leaseRecords, commits(alice, 20)), takeover(consumer), deletion()),
+	}, contest{
+		// A group of one offset goes at one moment, so the rival can see that the call has applied.
+		name: "DeleteConsumerGroup", method: "DeleteConsumerGroup",
+		setup: list(createsTopic(2), commits(nobody, 10)), call: deletesGroup(), touches: offsetRecords, scans: true,
+		afterLoss: list(against("another offset was committed", 0, commits(nobody, 20))),
 	})
 }
 

@@ -308,7 +308,7 @@ func (a actor) hide(got answer) answer {
 		parts := strings.Split(item.text, `"`)
 		for j := 2; j < len(parts); j++ {
 			// The IDs of a trial's agents and segments all have a hyphen, and those of topics never do.
-			if id := parts[j]; strings.HasSuffix(parts[j-2], "ID") && id != "" && !strings.Contains(id, "-") {
+			if id := parts[j]; strings.HasSuffix(parts[j-2], "ID") && parts[j-1] == ":" && id != "" && !strings.Contains(id, "-") {
 				parts[j] = alias(id)
 			}
 		}

@@ -85,6 +85,9 @@ var resendMutants = []mutant{
 	{"DeregistrationIsResent", "LostReplies/Deregistration", "alice registered anew", func(b *broken) {
 		b.deregister = func(id string) error { return resentWrite(b, func() error { return b.sound.deregister(id) }) }
 	}},
+	{"GroupDeletionIsResent", "LostReplies/DeleteConsumerGroup", "another offset was committed", func(b *broken) {
+		b.deleteGroup = func(group string) error { return resentWrite(b, func() error { return b.sound.deleteGroup(group) }) }
+	}},
 	{"CreateIsResent", "LostReplies/CreateTopic", "the topic was deleted", func(b *broken) {
 		b.createTopic = func(t ms.Topic) (ms.Topic, error) {
 			return resent(b, func() (ms.Topic, error) { return b.sound.createTopic(t) })
@@ -104,6 +107,27 @@ func TestLostRepliesCatchEveryResend(t *testing.T) {
 	for _, m := range resendMutants {
 		t.Run(m.name, func(t *testing.T) { requireCaught(t, wiredDSN(t, m.bug), m.caughtBy, m.phrase) })
 	}
+}
+
+func TestATrimThatFencesOnlyItsFirstStepIsCaught(t *testing.T) {
+	result := record("", "", func(r reporter) {
+		subject{}.run(t.Context(), r, configure(nil), wiredDSN(t, func(b *broken) {
+			b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
+				first, err := b.sound.trim(topic, id, min(before, 1000), f)
+				if err != nil {
+					return 0, err
+				}
+				rest, err := b.sound.trim(topic, id, before, ms.Unfenced)
+				return first + rest, err
+			}
+		}), testCase{check: func(h *harness) {
+			h.setUp(1)
+			all := list(segment(0, 999), segment(1000, 1024))
+			h.addSegments(all...)
+			h.trimIsFencedPastAPage(all, h.acquire(leader, alice))
+		}})
+	})
+	requireOutcome(t, Failed, "bob took over and saw 1 of 2", result)
 }
 
 // inSteps uses the freedom that the contract gives: it trims, deletes and deregisters a key at a time.

@@ -231,7 +231,17 @@ func (a *arena) holdsLock(at place) bool { return a.waits[at] > 1 || a.waits[at]
 
 // awaitRecovery waits until the held handle has replaced a connection that it lost.
 func (a *arena) awaitRecovery() {
-	for errors.Is(errOf(a.held.GetAgent(a.ctx, carol)), metastore.ErrUnavailable) && a.ctx.Err() == nil {
+	a.Helper()
+	ctx, cancel := context.WithTimeout(a.ctx, a.cfg.waits.recovery)
+	defer cancel()
+	for {
+		_, err := a.held.GetAgent(ctx, carol)
+		if err != nil && ctx.Err() != nil && a.ctx.Err() == nil {
+			a.noBreaches(&breach{ruleRecovery, "GetAgent, after " + a.contest.method + " had failed", fmt.Sprintf("it still failed after %v: %v", a.cfg.waits.recovery, err)})
+		}
+		if !errors.Is(err, metastore.ErrUnavailable) || ctx.Err() != nil {
+			return
+		}
 		time.Sleep(10 * time.Millisecond)
 	}
 }
