@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -159,6 +160,10 @@ func TestASoundStoreThatWorksInStepsPassesAcrossANetwork(t *testing.T) {
 	for subject, cases := range map[string][]testCase{"Races": raceCases, "LostReplies": lostReplyCases} {
 		for _, c := range cases {
 			result := verdictAt(t, wiredDSN(t, inSteps), subject+"/"+c.name)
+			optional := slices.ContainsFunc(optionalContests(), func(o contest) bool { return o.name == c.name })
+			if optional && strings.HasPrefix(result.Message, notCheckedPrefix+"the backend has no ") {
+				continue // the wrapper has no sessions or pins
+			}
 			require.Equal(t, Passed, result.Outcome, "%s/%s: %s", subject, c.name, result.Message)
 		}
 	}
