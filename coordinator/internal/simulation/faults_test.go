@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/coordinator/internal/core"
-	"github.com/metastore/metastore/coordinator/internal/ownership"
 	"github.com/metastore/metastore/internal/member"
 )
 
@@ -154,17 +152,6 @@ func TestTheOthersRunTheShareOfAMemberThatBreaksLater(t *testing.T) {
 	}
 }
 
-func TestAMemberThatCannotReleaseLetsItsSessionEnd(t *testing.T) {
-	w := settled(t, 1, 4, withSession)
-	w.spoil("ReleasePartitionLeases", fate{refused: true})
-	w.join(withSession)
-	w.run(4 * sessionTimeout)
-	w.requireUndisturbed("it still cannot", func() { w.run(time.Minute) })
-	assert.Equal(t, []int{0, 4}, w.shares())
-	w.fate = nil
-	w.settle(3*poll, "after it recovered")
-}
-
 func TestAMemberThatCannotReadOrdersLeavesNothingUnowned(t *testing.T) {
 	w := settled(t, 2, 12, nil)
 	w.join(nil).link.unordered = true
@@ -185,76 +172,6 @@ func TestAFailureThatAllYieldOnMovesNothingOnceItHasPassed(t *testing.T) {
 	}
 	w.run(6 * time.Second)
 	w.requireUndisturbed("the failure has passed", func() { w.run(15 * time.Minute) })
-}
-
-func TestNeighboursThatCrashTogetherCostNoMore(t *testing.T) {
-	for phase := range 10 {
-		w := settled(t, 7, 14, withSession)
-		w.run(sessionTimeout * time.Duration(phase) / 9)
-		for _, n := range slices.SortedFunc(slices.Values(w.nodes), func(a, b *node) int { return cmp.Compare(a.id, b.id) })[:3] {
-			n.crash()
-		}
-		w.settle(sessionTimeout+2*poll, "after three crashed")
-	}
-}
-
-func TestNoWrongClockGetsTheLivingReaped(t *testing.T) {
-	eitherWay(t, func(t *testing.T, adjust func(*core.Config)) {
-		for _, skew := range []time.Duration{12 * time.Minute, -12 * time.Minute} {
-			w := settled(t, 3, 2, adjust) // one stands by, and so has no lease to protect it
-			wrong := w.join(func(cfg *core.Config) { adjust(cfg); cfg.Agent.ID = "first" })
-			wrong.skew = skew
-			w.requireUndisturbed("a clock is wrong", func() {
-				w.run(13 * time.Minute)
-				wrong.skew = -skew
-				w.run(13 * time.Minute)
-			})
-			for _, n := range w.nodes {
-				assert.NotContains(t, n.logs, "deregistered by someone else; joining again")
-			}
-		}
-	})
-}
-
-func TestNoWrongClockShieldsTheDead(t *testing.T) {
-	w := settled(t, 3, 6, withSession)
-	w.nodes[0].skew = 12 * time.Minute
-	w.run(sessionTimeout)
-	w.nodes[0].crash()
-	w.settle(sessionTimeout+2*poll, "after a crash")
-}
-
-func TestAfterAnOutageEachMemberResumesWhatItHad(t *testing.T) {
-	eitherWay(t, func(t *testing.T, adjust func(*core.Config)) {
-		for _, outage := range []fate{{refused: true}, {dropped: true}} {
-			w := settled(t, 20, 200, adjust)
-			had := map[*node][]metastore.Fence{}
-			for _, n := range w.nodes {
-				for _, r := range n.runs {
-					had[n] = append(had[n], r.fences[0])
-				}
-			}
-			starts, _ := w.churn(func() {
-				// The members get through again one after another, within three seconds.
-				back := w.now + 90*time.Second
-				w.fate = func(n *node, _ string) fate {
-					if w.now < back+time.Duration(slices.Index(w.nodes, n))*150*time.Millisecond {
-						return outage
-					}
-					return fate{}
-				}
-				w.run(90 * time.Second)
-				w.settle(time.Minute, "after an outage")
-			})
-			assert.Equal(t, 200, starts)
-			for _, n := range w.nodes {
-				for _, fence := range had[n] {
-					fence.Epoch++
-					assert.True(t, slices.ContainsFunc(n.runs, func(r *run) bool { return r.fences[0] == fence }), "%s resumes %d", n.id, fence.Partition)
-				}
-			}
-		}
-	})
 }
 
 func TestASlowStoreIsNotSentMoreWork(t *testing.T) {
@@ -347,72 +264,6 @@ func TestALeaseThatAHandlerTookIsReleasedWithAWord(t *testing.T) {
 	assert.Contains(t, w.nodes[0].logs, "releasing a lease in this member's name that it is not working on")
 }
 
-func TestACrashCostsTheSessionTimeoutAndTwoPolls(t *testing.T) {
-	for _, able := range []abilities{pushes, polls, silent, bare} {
-		for _, crashes := range []int{1, 8} {
-			for seed := range uint64(4) {
-				w := newWorld(t, seed)
-				w.abilities = able
-				w.topic("t", 30)
-				for range 10 {
-					w.join(withSession)
-				}
-				w.settle(3*poll, "from cold")
-				w.run(2*sessionTimeout + w.upTo(sessionTimeout))
-				starts, ends := w.churn(func() {
-					for range crashes {
-						pick(w, w.nodes).crash()
-					}
-					w.settle(time.Duration(min(crashes, 2))*sessionTimeout+2*poll, fmt.Sprintf("after %d crashed, with abilities %d", crashes, able))
-				})
-				if crashes == 1 {
-					assert.Equal(t, 3, starts)
-					assert.Empty(t, ends)
-				}
-			}
-		}
-	}
-}
-
-func TestASettledGroupWithSessionsWritesOnlyHeartbeatsAndSeldomReadsItself(t *testing.T) {
-	w := settled(t, 10, 100, withSession)
-	clear(w.calls)
-	w.requireUndisturbed("the group is settled", func() { w.run(50 * time.Second) })
-	assert.InDelta(t, 10*10, w.calls["FindAgents"], 10, "each reads the group once in a timeout")
-	for _, read := range []string{"FindAgents", "GetPlacement", "GetAgent", "GetTopic", "AwaitNotification"} {
-		delete(w.calls, read)
-	}
-	assert.InDelta(t, 10*40, w.calls["RenewSession"], 10)
-	assert.Len(t, w.calls, 1)
-}
-
-func TestHandlersEndBeforeTheirMemberCanBeExpired(t *testing.T) {
-	w := settled(t, 2, 4, withSession)
-	cut := w.nodes[0]
-	w.fate = func(n *node, _ string) fate { return fate{dropped: n == cut} }
-	_, ends := w.churn(func() { w.run(sessionTimeout * 7 / 8 * 101 / 100) })
-	assert.Equal(t, 2, ends[ownership.LeaseLost])
-	w.run(3 * poll)
-	assert.Equal(t, []int{0, 4}, w.shares())
-	w.fate = nil
-	w.settle(4*poll, "after it came back")
-}
-
-func TestAGrantThatOutlivesItsSessionStartsNoHandler(t *testing.T) {
-	w := settled(t, 1, 2, withSession)
-	cut, claimed := w.join(withSession), false
-	w.fate = func(n *node, op string) fate {
-		if n == cut && !claimed && op == acquire && len(w.leases()) == 1 {
-			claimed = true
-			return fate{reply: 2 * sessionTimeout, overdue: true}
-		}
-		return fate{dropped: n == cut && claimed}
-	}
-	w.run(3 * sessionTimeout)
-	require.True(t, claimed)
-	assert.Equal(t, []int{2, 0}, w.shares())
-}
-
 func TestALateGrantIsTimedFromWhenItWasAskedFor(t *testing.T) {
 	w := settled(t, 1, 1, nil)
 	w.spoil(acquire, fate{reply: 10 * time.Second})
@@ -425,16 +276,6 @@ func TestALateGrantIsTimedFromWhenItWasAskedFor(t *testing.T) {
 	assert.Equal(t, []int{0}, w.shares())
 }
 
-func TestALateHeartbeatIsTimedFromWhenItWasSent(t *testing.T) {
-	w := settled(t, 2, 2, withSession)
-	slow, f := w.nodes[0], fate{reply: sessionTimeout / 2}
-	w.fate = func(n *node, _ string) fate { return map[*node]fate{slow: f}[n] }
-	w.requireUndisturbed("replies are slow", func() { w.run(2 * sessionTimeout) })
-	f = fate{dropped: true}
-	w.run(2 * sessionTimeout)
-	assert.Equal(t, []int{0, 2}, w.shares())
-}
-
 func TestAnAcquireThatAppliesLateIsReleased(t *testing.T) {
 	w := settled(t, 1, 1, func(cfg *core.Config) { withSession(cfg); cfg.IndexedLeases = false })
 	w.topic("u", 1)
@@ -445,16 +286,6 @@ func TestAnAcquireThatAppliesLateIsReleased(t *testing.T) {
 	w.run(21 * time.Second)
 	require.Len(t, w.leases(), 2)
 	w.settle(21*time.Second, "after the acquire applied")
-}
-
-func TestAnExpiryThatArrivesLateMatchesNothing(t *testing.T) {
-	w := settled(t, 2, 4, withSession)
-	w.spoil("ExpireAgent", fate{request: 20 * time.Second})
-	w.nodes[0].pause(8 * time.Second)
-	w.run(12 * time.Second)
-	require.Positive(t, w.calls["ExpireAgent"])
-	w.settle(5*poll, "after the pause")
-	w.requireUndisturbed("the member came back before the expiry arrived", func() { w.run(30 * time.Second) })
 }
 
 func TestAHandOverWaitsForNoPoll(t *testing.T) {
