@@ -82,7 +82,8 @@ func (p *Peers) Remove(id string) {
 //
 // Timestamps only refine when, between two of this member's own readings, a heartbeat came. So a
 // wrong clock on either side shifts the estimate by at most half the timeout. The one exception is a
-// heartbeat that was there before this member was: if it looks old, the peer has the grace to send another.
+// heartbeat that was there before this member was: if it looks old, or lies in the future, the peer has
+// the grace to send another.
 func (peer *Peer) Observe(agent metastore.AgentInfo, r Reading) {
 	if r.Sent.Before(peer.confirmed) {
 		return
@@ -107,8 +108,14 @@ func (peer *Peer) Observe(agent metastore.AgentInfo, r Reading) {
 		}
 	}
 	if peer.beatAt.IsZero() && !r.StoreNow.IsZero() {
-		if peer.beatAt = stamped; !peer.FirstRelease {
-			peer.beatAt = schedule.Later(stamped, r.Own.JoinedAt.Add(r.Grace-peer.Timeout))
+		answerBy := r.Own.JoinedAt.Add(r.Grace - peer.Timeout)
+		switch {
+		case peer.FirstRelease: // it answers no arrival
+			peer.beatAt = stamped
+		case agent.LastHeartbeat.Sub(r.StoreNow) > peer.Timeout:
+			peer.beatAt = answerBy
+		default:
+			peer.beatAt = schedule.Later(stamped, answerBy)
 		}
 	}
 	peer.confirmed = r.Sent
