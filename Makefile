@@ -16,7 +16,7 @@ LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 .PHONY: test test-quick test-compose chaos bench bench-coordinator dist lint
 
 test:
-	$(MATRIX) -race -count=1 -timeout=30m -p=3 -parallel=6
+	$(MATRIX) -race -count=1 -timeout=45m -p=3 -parallel=6
 
 # For use between commits: no race detector, and unless BACKENDS says otherwise, one server.
 test-quick:

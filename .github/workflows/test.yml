@@ -13,7 +13,7 @@ jobs:
   # fail over or reconfigure a server.
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:

@@ -29,9 +29,11 @@ func Postgres(ctx context.Context) (*Server, error) {
 		return nil, err
 	}
 	err = os.WriteFile(filepath.Join(s.dir, "password"), []byte(postgresPassword), 0o644)
+	// The tests make thousands of connections, and SCRAM is slow by design. So the main role has an MD5
+	// password, and only those that tests create have SCRAM.
 	if err == nil { // with a collation that is not bytewise, as users have
 		_, err = s.run(ctx, filepath.Join(bin, "initdb"), "--pgdata=data", "--username=metastore", "--pwfile=password",
-			"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US", "--no-sync")
+			"--auth=md5", "--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US", "--no-sync")
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -49,7 +51,7 @@ func postgresNode(bin string) (*Server, error) {
 	s.quit = syscall.SIGQUIT // unlike SIGKILL, it frees the shared memory
 	s.ready = s.answers("SELECT true")
 	s.command = []string{filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port(s.Address),
-		"-c", "unix_socket_directories=", "-c", "max_connections=400"}
+		"-c", "unix_socket_directories=", "-c", "max_connections=400", "-c", "password_encryption=scram-sha-256"}
 	return s, nil
 }
 
