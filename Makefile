@@ -18,9 +18,9 @@ LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 test:
 	$(MATRIX) -race -count=1 -timeout=45m -p=3 -parallel=6
 
-# For use between commits: no race detector, and unless BACKENDS says otherwise, one server.
+# For use between commits: no race detector, and unless BACKENDS says otherwise, no server.
 test-quick:
-	BACKENDS='$(or $(BACKENDS),memory sqlite postgres)' $(MATRIX) -short -timeout=10m -parallel=16
+	BACKENDS='$(or $(BACKENDS),memory sqlite)' $(MATRIX) -short -timeout=10m -parallel=16
 
 test-compose:
 	scripts/test-compose.sh

@@ -51,12 +51,8 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	results := newResults(os.Stdout)
-	goTest := func(args []string, packages ...string) error {
-		return results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, args, packages)...))
-	}
-	err = goTest(args, slices.DeleteFunc(slices.Clone(packages), isSequential)...)
-	if sequential := slices.DeleteFunc(packages, func(name string) bool { return !isSequential(name) }); len(sequential) > 0 {
-		err = errors.Join(err, goTest(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "-race" }), sequential...))
+	for _, pass := range passes(args, packages) {
+		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, pass)...)))
 	}
 	if withMemory(rows) { // a module of its own, which needs no server
 		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, args)...)))
@@ -64,15 +60,11 @@ func run(ctx context.Context, args []string) error {
 	stopServers()
 	for _, r := range rows {
 		if r.install != nil {
-			err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/" + r.folder, "-json"}, args)...)))
+			err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/" + r.folder, "-json"}, withoutRace(args))...)))
 		}
 	}
 	return errors.Join(err, results.summarise(rows), missing)
 }
-
-// isSequential reports whether a package's code starts no goroutine, so that the race detector would
-// only make its tests eight times slower.
-func isSequential(name string) bool { return strings.HasPrefix(name, module+"/coordinator/internal/") }
 
 func child(ctx context.Context, env []string, command ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)

@@ -81,9 +81,15 @@ func (r *results) note(e event) {
 }
 
 func (r *results) finish(id testID, e event) {
-	if r.outcome[id] = e; e.Action == "fail" {
+	if e.Action == "fail" {
 		fmt.Fprint(r.out, strings.Join(r.output[id], ""))
 	}
+	// A suite's subjects may be spread over two passes.
+	earlier := r.outcome[id]
+	if e.Elapsed += earlier.Elapsed; earlier.Action == "fail" {
+		e.Action = earlier.Action
+	}
+	r.outcome[id] = e
 	if e.Action == "skip" {
 		r.skipReason[id], _, _ = strings.Cut(strings.TrimSpace(strings.Join(r.output[id], "")), "\n")
 	}
