@@ -54,12 +54,18 @@ func (b *backend) writeFenced(ctx context.Context, h topicHeader, k metastore.Le
 	if !isConditionFailure(err) {
 		return err
 	}
+	return cmp.Or(b.checkFence(ctx, h, fence, found), err)
+}
+
+// checkFence judges a fence by the lease item that was found after the header was read. The item
+// may be missing because the topic has gone since.
+func (b *backend) checkFence(ctx context.Context, h topicHeader, fence metastore.Fence, found item) error {
 	if found == nil {
 		if err := b.checkSameTopic(ctx, h); err != nil {
 			return err
 		}
 	}
-	return cmp.Or(driver.CheckFence(fence, h.id, found.number("epoch")), err)
+	return driver.CheckFence(fence, h.id, found.number("epoch"))
 }
 
 // writeUnfenced updates a lease item that has just been read as stored, or creates it if that is nil.

@@ -40,7 +40,13 @@ func (b *backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, 
 		if err != nil {
 			return err
 		}
-		return b.writeFenced(ctx, b.noteHeader(k.Topic, found[headerKey(k.Topic)]), k, fence, offsetChange(found[fenced], update, values))
+		h, stored := b.noteHeader(k.Topic, found[headerKey(k.Topic)]), found[fenced]
+		// An epoch that was not yet granted at the read is refused at the read. If the write went
+		// ahead, it could count as having come before a commit of the epoch before.
+		if h.has(k.Partition) && stored.number("epoch") < fence.Epoch {
+			return b.checkFence(ctx, h, fence, stored)
+		}
+		return b.writeFenced(ctx, h, k, fence, offsetChange(stored, update, values))
 	})
 }
 

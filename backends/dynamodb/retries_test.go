@@ -162,3 +162,38 @@ func TestClockThatPanicsOnceWedgesNothing(t *testing.T) {
 	}
 	require.Greater(t, panics, 10)
 }
+
+func TestCommitUnderAnEpochGrantedDuringItIsNotLost(t *testing.T) {
+	p := newProxy(t)
+	ctx, store, rival := t.Context(), testenv.Open(t, p.dsn), testenv.Open(t, p.dsn)
+	testenv.Fill(t, store, "orders")
+	k := metastore.LeaseKey{Topic: "orders", ConsumerGroup: "late"}
+	at := func(offset int64) metastore.ConsumerOffset {
+		return metastore.ConsumerOffset{Topic: k.Topic, ConsumerGroup: k.ConsumerGroup, Offset: offset}
+	}
+	old, err := rival.AcquirePartitionLease(ctx, k, "filler", time.Hour)
+	require.NoError(t, err)
+	next := old.Fence()
+	next.Epoch++
+
+	// The old epoch commits and the next is granted between the call's read and its write.
+	var spent atomic.Bool
+	p.inject(func(c *call) reply {
+		got := c.forward()
+		if !spent.Swap(true) {
+			assert.NoError(t, rival.CommitOffset(ctx, at(1), old.Fence()))
+			assert.NoError(t, rival.ReleasePartitionLease(ctx, old))
+			assert.NoError(t, errOf(rival.AcquirePartitionLease(ctx, k, "filler", time.Hour)))
+		}
+		return got
+	})
+	want := int64(2)
+	if err := store.CommitOffset(ctx, at(want), next); err != nil {
+		require.ErrorIs(t, err, metastore.ErrFenced)
+		want = 1
+	}
+	offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{Topic: k.Topic, ConsumerGroup: k.ConsumerGroup})
+	require.NoError(t, err)
+	require.Len(t, offsets, 1)
+	require.Equal(t, want, offsets[0].Offset)
+}
