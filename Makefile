@@ -12,6 +12,9 @@ MATRIX := go run ./internal/testing/matrix
 MODULES := $(dir $(wildcard examples/*/go.mod)) internal/testing/released/apicheck
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
+# The linter's cache records absolute paths, so a cache shared with another checkout can report
+# findings whose nolint comments it can no longer read.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/golangci-lint-cache
 
 .PHONY: test test-quick test-compose chaos bench bench-coordinator dist lint
 
