@@ -20,6 +20,7 @@ type Store struct {
 	observer Observer
 	secret   straySecret
 	closed   atomic.Bool
+	waits    watermarkWaits
 }
 
 var (
@@ -31,6 +32,7 @@ var (
 	_ SessionKeeper   = (*Store)(nil)
 	_ Notifier        = (*Store)(nil)
 	_ PlacementKeeper = (*Store)(nil)
+	_ LogKeeper       = (*Store)(nil)
 )
 
 // New wraps a backend that is already open, and so already has its clock: [WithClock] does not
@@ -46,6 +48,7 @@ func (s *Store) Close() error {
 	if s.closed.Swap(true) {
 		return nil
 	}
+	s.waits.close()
 	if closer, ok := s.backend.(io.Closer); ok {
 		if err := closer.Close(); err != nil {
 			return &callError{op: "Close", cause: s.secret.withhold(err)}

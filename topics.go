@@ -51,7 +51,11 @@ func (s *Store) UpdateTopic(ctx context.Context, name string, update TopicUpdate
 // is [ErrNotFound].
 func (s *Store) DeleteTopic(ctx context.Context, name string) error {
 	return s.exec(ctx, call{"DeleteTopic", named(name), checkTopicName(name)}, func(ctx context.Context) error {
-		return s.backend.DeleteTopic(ctx, name)
+		err := s.backend.DeleteTopic(ctx, name)
+		if err == nil {
+			s.waits.deleted(name)
+		}
+		return err
 	})
 }
 
@@ -77,7 +81,11 @@ func (s *Store) UpdateHighWatermark(ctx context.Context, topic string, partition
 	key := LeaseKey{Topic: topic, Partition: partition}
 	c := call{"UpdateHighWatermark", key.describe, cmp.Or(checkFenced(key, fence), checkNotNegative("offset", offset))}
 	return s.exec(ctx, c, func(ctx context.Context) error {
-		return s.backend.UpdateHighWatermark(ctx, topic, partition, offset, fence)
+		err := s.backend.UpdateHighWatermark(ctx, topic, partition, offset, fence)
+		if err == nil {
+			s.waits.raised(topic, partition, offset)
+		}
+		return err
 	})
 }
 

@@ -33,20 +33,6 @@ func UpdateTopic(topic metastore.Topic, update metastore.TopicUpdate) (metastore
 	return topic, nil
 }
 
-// PlaceSegment judges a new segment against next: the first stored one with EndOffset >= its
-// BaseOffset, in a list of one or none. It reports whether the segment is still to be stored.
-func PlaceSegment(segment metastore.SegmentInfo, next []metastore.SegmentInfo) (store bool, err error) {
-	if len(next) == 0 || next[0].BaseOffset > segment.EndOffset {
-		return true, nil
-	}
-	stored := next[0]
-	if stored.CreatedAt = segment.CreatedAt; stored == segment {
-		return false, nil
-	}
-	return false, fmt.Errorf("%w: offsets %d-%d overlap segment %q at %d-%d", metastore.ErrConflict,
-		segment.BaseOffset, segment.EndOffset, stored.ID, stored.BaseOffset, stored.EndOffset)
-}
-
 // Heartbeat returns the record to store for an agent. stored is the zero value at first.
 func Heartbeat(agent, stored metastore.AgentInfo, now time.Time) metastore.AgentInfo {
 	agent.LastHeartbeat, agent.StartedAt = now, OrNow(agent.StartedAt, OrNow(stored.StartedAt, now))

@@ -40,6 +40,7 @@ type data struct {
 type topic struct {
 	metastore.Topic
 	watermarks map[int32]int64
+	starts     map[int32]int64
 	segments   map[int32][]metastore.SegmentInfo // ascending
 	offsets    map[metastore.LeaseKey]metastore.ConsumerOffset
 	terms      map[metastore.LeaseKey]driver.Term

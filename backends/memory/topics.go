@@ -19,6 +19,7 @@ func (b *backend) CreateTopic(_ context.Context, t metastore.Topic) (metastore.T
 	b.topics[t.Name] = &topic{
 		Topic:      t,
 		watermarks: map[int32]int64{},
+		starts:     map[int32]int64{},
 		segments:   map[int32][]metastore.SegmentInfo{},
 		offsets:    map[metastore.LeaseKey]metastore.ConsumerOffset{},
 		terms:      map[metastore.LeaseKey]driver.Term{},
