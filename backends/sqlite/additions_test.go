@@ -11,7 +11,8 @@ import (
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
-const dropAdditions = `DROP TABLE metastore_additions; DROP TABLE metastore_notifications; DROP TABLE metastore_drains; DROP TABLE metastore_pins`
+const dropAdditions = `DROP TABLE metastore_additions; DROP TABLE metastore_notifications; DROP TABLE metastore_drains; DROP TABLE metastore_pins;
+DROP TABLE metastore_start_offsets`
 
 func TestARunningHandleUsesTheAdditionsOnceTheyAreThere(t *testing.T) {
 	ctx, path := t.Context(), filepath.Join(t.TempDir(), "meta.db")

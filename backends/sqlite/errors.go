@@ -21,7 +21,7 @@ func resultCode(err error) int {
 	return sqlite3.SQLITE_OK
 }
 
-var missingAddition = regexp.MustCompile(`no such table: (main\.)?metastore_(notifications|drains|pins)\b`)
+var missingAddition = regexp.MustCompile(`no such table: (main\.)?metastore_(notifications|drains|pins|start_offsets)\b`)
 
 // lacksAddition reports whether a statement needed the table of an addition that has not been applied.
 // SQLite has no result code for that.

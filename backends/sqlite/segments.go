@@ -8,36 +8,102 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
+var _ metastore.LogKeeper = (*backend)(nil)
+
 func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
+	return b.write(ctx, func(tx *txn) error { return tx.addSegment(s, fence) })
+}
+
+func (b *backend) AppendSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
 	return b.write(ctx, func(tx *txn) error {
-		if err := tx.CheckFence(tx.ctx, metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}, fence); err != nil {
+		if err := tx.addSegment(s, fence); err != nil {
 			return err
 		}
-		next, err := tx.Segments(tx.ctx, s.Topic, s.Partition, s.BaseOffset, 1)
+		_, err := tx.exec(raiseWatermark, s.Topic, s.Partition, s.EndOffset+1)
+		return err
+	})
+}
+
+func (tx *txn) addSegment(s metastore.SegmentInfo, fence metastore.Fence) error {
+	next, err := tx.fencedSegments(s, 1, fence)
+	if err != nil {
+		return err
+	}
+	if store, err := driver.PlaceSegment(s, next); !store {
+		return err
+	}
+	s.CreatedAt = driver.OrNow(s.CreatedAt, tx.Now())
+	return tx.insertSegment(s)
+}
+
+// fencedSegments checks the fence of a segment's partition, and returns the first stored segments that
+// do not end before that segment begins.
+func (tx *txn) fencedSegments(s metastore.SegmentInfo, limit int, fence metastore.Fence) ([]metastore.SegmentInfo, error) {
+	if err := tx.CheckFence(tx.ctx, metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}, fence); err != nil {
+		return nil, err
+	}
+	return tx.Segments(tx.ctx, s.Topic, s.Partition, s.BaseOffset, limit)
+}
+
+func (tx *txn) insertSegment(s metastore.SegmentInfo) error {
+	_, err := tx.exec(`
+INSERT INTO segments (topic, partition_id, `+sqlstore.SegmentColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+		s.Topic, s.Partition, s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key, s.CreatedAt.UnixMilli())
+	return err
+}
+
+const deleteSegments = `DELETE FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset BETWEEN $3 AND $4`
+
+func (b *backend) ReplaceSegments(ctx context.Context, old []metastore.SegmentInfo, merged metastore.SegmentInfo, fence metastore.Fence) error {
+	return b.write(ctx, func(tx *txn) error {
+		next, err := tx.fencedSegments(merged, len(old), fence)
 		if err != nil {
 			return err
 		}
-		if store, err := driver.PlaceSegment(s, next); !store {
+		s, store, err := driver.PlaceReplacement(old, merged, next)
+		if !store {
 			return err
 		}
-		_, err = tx.exec(`
-INSERT INTO segments (topic, partition_id, `+sqlstore.SegmentColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-			s.Topic, s.Partition, s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key, driver.OrNow(s.CreatedAt, tx.Now()).UnixMilli())
-		return err
+		if _, err := tx.exec(deleteSegments, s.Topic, s.Partition, s.BaseOffset, s.EndOffset); err != nil {
+			return err
+		}
+		return tx.insertSegment(s)
 	})
 }
 
 func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (total int, err error) {
 	for deleted := stepRows; deleted == stepRows; total += deleted {
 		deleted, err = writeFor(ctx, b, func(tx *txn) (int, error) {
-			return tx.fenced(metastore.LeaseKey{Topic: topic, Partition: partition}, fence, `
-DELETE FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset IN (
-  SELECT end_offset FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset < $3 ORDER BY end_offset LIMIT $4)`,
-				topic, partition, offset, stepRows)
+			return tx.trimStep(metastore.LeaseKey{Topic: topic, Partition: partition}, offset, fence)
 		})
 		if err != nil {
 			return total, err
 		}
 	}
 	return total, nil
+}
+
+// raiseStartOffset keeps the rule that a start offset never falls with its max.
+const raiseStartOffset = `
+INSERT INTO metastore_start_offsets (topic, partition_id, topic_id, start_offset)
+SELECT name, $2, topic_id, $3 FROM topics WHERE name = $1
+ON CONFLICT DO UPDATE SET start_offset = max(start_offset, excluded.start_offset)`
+
+// trimStep deletes the first segments that end before an offset, and records where they ended if the
+// store has the table for that.
+func (tx *txn) trimStep(key metastore.LeaseKey, offset int64, fence metastore.Fence) (deleted int, err error) {
+	if err := tx.CheckFence(tx.ctx, key, fence); err != nil {
+		return 0, err
+	}
+	last, err := sqlstore.One(tx.ctx, tx.Query, sqlstore.Value[*int64], nil, `
+SELECT max(end_offset) FROM (
+  SELECT end_offset FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset < $3 ORDER BY end_offset LIMIT $4)`,
+		key.Topic, key.Partition, offset, stepRows)
+	if last == nil {
+		return 0, err
+	}
+	if _, err := tx.exec(raiseStartOffset, key.Topic, key.Partition, *last+1); err != nil && !lacksAddition(err) {
+		return 0, err
+	}
+	return tx.exec(deleteSegments, key.Topic, key.Partition, 0, *last)
 }

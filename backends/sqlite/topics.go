@@ -96,10 +96,12 @@ var sweepStatements = []string{
 	   SELECT consumer_group, topic, partition_id FROM consumer_offsets WHERE topic = $1 LIMIT $2)`,
 	`DELETE FROM segments WHERE (topic, partition_id, end_offset) IN (
 	   SELECT topic, partition_id, end_offset FROM segments WHERE topic = $1 LIMIT $2)`,
+	// A store may lack these tables, which are additions.
+	`DELETE FROM metastore_pins WHERE (consumer_group, topic, partition_id) IN (
+	   SELECT consumer_group, topic, partition_id FROM metastore_pins WHERE topic = $1 LIMIT $2)`,
+	`DELETE FROM metastore_start_offsets WHERE (topic, partition_id, topic_id) IN (
+	   SELECT topic, partition_id, topic_id FROM metastore_start_offsets WHERE topic = $1 LIMIT $2)`,
 }
-
-const sweepPins = `DELETE FROM metastore_pins WHERE (consumer_group, topic, partition_id) IN (
-  SELECT consumer_group, topic, partition_id FROM metastore_pins WHERE topic = $1 LIMIT $2)`
 
 func (tx *txn) sweepStep(name string) (done bool, err error) {
 	deleting, err := sqlstore.One(tx.ctx, tx.Query, sqlstore.Value[bool], nil, `SELECT deleting FROM topics WHERE name = $1`, name)
@@ -107,22 +109,20 @@ func (tx *txn) sweepStep(name string) (done bool, err error) {
 		return true, err
 	}
 	for _, statement := range sweepStatements {
-		if deleted, err := tx.exec(statement, name, stepRows); err != nil || deleted == stepRows {
+		if deleted, err := tx.exec(statement, name, stepRows); err != nil && !lacksAddition(err) || deleted == stepRows {
 			return false, err
 		}
-	}
-	if deleted, err := tx.exec(sweepPins, name, stepRows); err != nil && !lacksAddition(err) || deleted == stepRows {
-		return false, err
 	}
 	_, err = tx.exec(`DELETE FROM topics WHERE name = $1`, name)
 	return true, err
 }
 
-// UpdateHighWatermark keeps the rule that a watermark never falls with the max in its statement.
+// raiseWatermark keeps the rule that a watermark never falls with its max.
+const raiseWatermark = `UPDATE partitions SET high_watermark = max(high_watermark, $3) WHERE topic = $1 AND partition_id = $2`
+
 func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
 	return b.write(ctx, func(tx *txn) error {
-		_, err := tx.fenced(metastore.LeaseKey{Topic: topic, Partition: partition}, fence,
-			`UPDATE partitions SET high_watermark = max(high_watermark, $3) WHERE topic = $1 AND partition_id = $2`, topic, partition, offset)
+		_, err := tx.fenced(metastore.LeaseKey{Topic: topic, Partition: partition}, fence, raiseWatermark, topic, partition, offset)
 		return err
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/driver"
 )
 
 // SegmentColumns are a segment's columns after its topic and partition_id.
@@ -40,4 +41,15 @@ func (r Reader) Segments(ctx context.Context, topic string, partition int32, fro
 	default:
 		return Collect(ctx, r.Query, scan, selectSegments+` LIMIT $4`, topic, partition, from, int64(limit))
 	}
+}
+
+const selectStartOffset = `
+SELECT coalesce((SELECT s.start_offset FROM {schema}metastore_start_offsets s
+                 WHERE s.topic = $1 AND s.partition_id = $2
+                   AND s.topic_id = (SELECT topic_id FROM {schema}topics WHERE name = $1)), 0)
+FROM {schema}topics WHERE name = $1 AND NOT deleting AND partition_count > $2`
+
+// StartOffset implements metastore.LogKeeper. It needs a table that a store may lack.
+func (r Reader) StartOffset(ctx context.Context, topic string, partition int32) (int64, error) {
+	return One(ctx, r.Query, Value[int64], driver.ErrNoPartition, selectStartOffset, topic, partition)
 }
