@@ -66,6 +66,9 @@ func manySegments(h *harness) {
 		deleted, err := h.a.DeleteSegmentsBefore(h.ctx, orders, 0, all[n].BaseOffset, lease.Fence())
 		h.ok(err, fmt.Sprintf("%d segments are deleted in one call", n))
 		equal(h, n, deleted, "DeleteSegmentsBefore counts all its steps")
+		if h.keepsLog() {
+			equal(h, all[n].BaseOffset, h.startOffset(leader), "the start offset follows all the steps of a trim")
+		}
 		all = all[n:]
 	}
 	equalList(h, all, h.segments(leader), "a large delete takes all that it counted")

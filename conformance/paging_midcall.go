@@ -31,9 +31,10 @@ func (h *harness) hasProxy() bool {
 	return whyNot == ""
 }
 
-// interleave makes a call on a new handle, and holds each of its requests while a rival moves. move
-// is told how many bytes the call has received, and must not assert. It returns the number of requests.
-func (h *harness) interleave(call func(*metastore.Store), move func(received int) error) int {
+// interleave makes a call on a new handle, and holds each of its requests while a rival moves, for up
+// to wait. move is told how many bytes the call has received, and must not assert.
+// It returns the number of requests.
+func (h *harness) interleave(wait time.Duration, call func(*metastore.Store), move func(received int) error) int {
 	h.Helper()
 	p, dsn := h.needProxy()
 	var meter gate.Meter
@@ -59,7 +60,7 @@ func (h *harness) interleave(call func(*metastore.Store), move func(received int
 			return
 		}
 		moving = beginCall(h.ctx, func(context.Context) error { return move(int(received.Load())) })
-		closedWithin(moving.done, lockWait)
+		closedWithin(moving.done, wait)
 	})
 	call(s)
 	mu.Lock()
@@ -90,7 +91,7 @@ func (l longList[T]) check(h *harness) {
 	var err error
 	requests, removed, mark := 0, 0, 0
 	if h.hasProxy() {
-		requests = h.interleave(func(s *metastore.Store) { got, err = l.read(h.ctx, s) }, func(received int) error {
+		requests = h.interleave(lockWait, func(s *metastore.Store) { got, err = l.read(h.ctx, s) }, func(received int) error {
 			if l.remove == nil || removed == removals || received < mark+leastPage {
 				return nil
 			}
@@ -134,7 +135,7 @@ func (h *harness) trimIsFencedPastAPage(all []metastore.SegmentInfo, lease metas
 	var seen []metastore.SegmentInfo
 	var trimErr error
 	deposed := false
-	h.interleave(func(s *metastore.Store) {
+	h.interleave(lockWait, func(s *metastore.Store) {
 		_, trimErr = s.DeleteSegmentsBefore(h.ctx, orders, 0, last.EndOffset+1, lease.Fence())
 	}, func(int) (err error) {
 		if deposed {

@@ -3,8 +3,6 @@ package conformance
 import (
 	"fmt"
 	"math"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -95,12 +93,7 @@ func identicalRepeat(h *harness) {
 		again.CreatedAt = at
 		h.ok(h.via(i).AddSegment(h.ctx, again, metastore.Unfenced), "repeating a segment succeeds, whatever its CreatedAt")
 	}
-	changed := slices.Repeat(stored[:1], 7)
-	changed[0].ID += "x"
-	changed[1].RecordCount++
-	changed[2].SizeBytes++
-	changed[3].Bucket = strings.ToUpper(changed[3].Bucket)
-	changed[4].Key += " "
+	changed := append(variantsOf(stored[0]), stored[0], stored[0])
 	changed[5].BaseOffset++
 	changed[6].EndOffset--
 	for _, s := range changed {

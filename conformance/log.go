@@ -1,0 +1,396 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/metastore/metastore"
+)
+
+var logCases = []testCase{
+	{"AppendStoresTheSegmentAndRaisesTheWatermark", withLog(appendRaisesWatermark)},
+	{"RepeatedAppendStillRaisesTheWatermark", withLog(repeatedAppend)},
+	{"OverlappingAppendChangesNothing", withLog(overlappingAppend)},
+	{"ReplaceSwapsNeighboursForOne", withLog(replaceSwaps)},
+	{"MergedSegmentTakesTheLastStoredCreatedAt", withLog(replaceFillsCreatedAt)},
+	{"RepeatedReplaceChangesNothing", withLog(repeatedReplace)},
+	{"ReplaceOfAnythingElseIsAConflict", withLog(replaceConflicts)},
+	{"StartOffsetFollowsWhatWasTrimmed", withLog(startOffsetFollowsTrims)},
+	{"AppendAndReplaceAreFenced", withLog(logIsFenced)},
+	{"LogGoesWithItsTopic", withLog(logGoesWithTopic)},
+	{"LogOutlivesEveryHandle", withLog(logOutlivesHandles)},
+	{"LongLogIsCompactedWhileItIsListed", withLog(longLogIsCompacted)},
+	{"SegmentIsFoundByTime", findSegmentForTime},
+	{"WaiterSeesAnotherHandlesWatermark", waitForWatermark},
+}
+
+// keepsLog reports whether the backend is a LogKeeper.
+func (h *harness) keepsLog() bool {
+	return !errors.Is(errOf(h.a.StartOffset(h.ctx, "missing", 0)), errors.ErrUnsupported)
+}
+
+func withLog(check func(*harness)) func(*harness) {
+	return func(h *harness) {
+		h.needs("LogKeeper", errOf(h.a.StartOffset(h.ctx, "missing", 0)))
+		check(h)
+	}
+}
+
+// partitionLog is all that appends, replaces and trims change on a partition.
+type partitionLog struct {
+	start, watermark int64
+	segments         []metastore.SegmentInfo
+}
+
+func (h *harness) startOffset(key metastore.LeaseKey) int64 {
+	h.Helper()
+	offset, err := h.b.StartOffset(h.ctx, key.Topic, key.Partition)
+	h.ok(err, "a partition that exists has a start offset")
+	return offset
+}
+
+func (h *harness) hasLog(key metastore.LeaseKey, want partitionLog, rule string) {
+	h.Helper()
+	equalList(h, want.segments, h.segments(key), rule+": segments")
+	equal(h, want.watermark, h.watermark(key), rule+": the watermark")
+	equal(h, want.start, h.startOffset(key), rule+": the start offset")
+}
+
+func (h *harness) appendSegments(segments ...metastore.SegmentInfo) {
+	h.Helper()
+	for _, s := range segments {
+		h.ok(h.a.AppendSegment(h.ctx, s, metastore.Unfenced), "a segment that overlaps none on its partition is appended")
+	}
+}
+
+// replace merges stored segments, and returns the merged one.
+func (h *harness) replace(old ...metastore.SegmentInfo) metastore.SegmentInfo {
+	h.Helper()
+	merged := mergerOf(old)
+	h.ok(h.a.ReplaceSegments(h.ctx, old, merged, metastore.Unfenced), fmt.Sprintf("%d stored neighbours are replaced", len(old)))
+	return merged
+}
+
+// trim returns how many segments it deleted.
+func (h *harness) trim(key metastore.LeaseKey, before int64) int {
+	h.Helper()
+	n, err := h.a.DeleteSegmentsBefore(h.ctx, key.Topic, key.Partition, before, metastore.Unfenced)
+	h.ok(err, "segments can be deleted")
+	return n
+}
+
+// neighbours returns n segments of ten offsets each, from base on.
+func neighbours(key metastore.LeaseKey, base int64, n int) []metastore.SegmentInfo {
+	all := make([]metastore.SegmentInfo, n)
+	for i := range all {
+		all[i] = segmentOn(key, base+int64(i)*10, base+int64(i)*10+9)
+	}
+	return all
+}
+
+// mergerOf returns a segment that spans others, and differs from each in every field that it can.
+func mergerOf(old []metastore.SegmentInfo) metastore.SegmentInfo {
+	first, last := old[0], old[len(old)-1]
+	merged := segmentOn(metastore.LeaseKey{Topic: first.Topic, Partition: first.Partition}, first.BaseOffset, last.EndOffset)
+	merged.ID, merged.Bucket, merged.Key = "merged-"+merged.ID, "compacted", merged.Key+".merged"
+	merged.RecordCount, merged.SizeBytes, merged.CreatedAt = last.RecordCount+1, last.SizeBytes+1, start.Add(-time.Minute)
+	return merged
+}
+
+func dated(s metastore.SegmentInfo, at time.Time) metastore.SegmentInfo {
+	s.CreatedAt = at
+	return s
+}
+
+// variantsOf returns copies of a segment that keep its offsets, and differ in one field each.
+func variantsOf(s metastore.SegmentInfo) []metastore.SegmentInfo {
+	changed := slices.Repeat(list(s), 5)
+	changed[0].ID += "x"
+	changed[1].RecordCount++
+	changed[2].SizeBytes++
+	changed[3].Bucket = strings.ToUpper(s.Bucket)
+	changed[4].Key += " "
+	return changed
+}
+
+func appendRaisesWatermark(h *harness) {
+	h.createTopic(orders, 2)
+	all := list(segment(0, 9), dated(segment(10, 10), h.now()), segment(20, 29), segment(40, 49), segment(50, inexact-1), segment(inexact, math.MaxInt64-1))
+	h.appendSegments(all[0], dated(all[1], time.Time{}))
+	h.hasLog(leader, partitionLog{0, 11, all[:2]}, "an append stores its segment, dated by the store's clock if need be, and raises the watermark to EndOffset+1")
+	h.swap()
+	h.appendSegments(all[3], all[2])
+	h.hasLog(leader, partitionLog{0, 50, all[:4]}, "an append may leave a gap or fill one, and never lowers the watermark")
+	h.appendSegments(all[4])
+	equal(h, inexact, h.watermark(leader), "an append's watermark is exact over the whole of int64")
+	h.raise(leader, math.MaxInt64)
+	h.appendSegments(all[5])
+	h.hasLog(leader, partitionLog{0, math.MaxInt64, all}, "an append is stored though the watermark is already past it")
+	h.hasLog(leaderOf(1), partitionLog{}, "each partition has its own log")
+	h.raise(leaderOf(1), 100)
+	h.appendSegments(segmentOn(leaderOf(1), 0, 9))
+	equalList(h, []metastore.Partition{{Topic: orders, HighWatermark: math.MaxInt64}, {Topic: orders, ID: 1, HighWatermark: 100}},
+		h.partitions(orders), "an append never lowers the watermark, and ListPartitions shows it")
+}
+
+func repeatedAppend(h *harness) {
+	h.createTopic(orders, 1)
+	all := neighbours(leader, 0, 3)
+	h.addSegments(all...)
+	equal(h, 0, h.watermark(leader), "AddSegment leaves the watermark")
+	for i, at := range list(all[0].CreatedAt, time.Time{}, start.Add(time.Hour)) {
+		h.ok(h.via(i).AppendSegment(h.ctx, dated(all[i], at), metastore.Unfenced), "appending a stored segment succeeds, whatever its CreatedAt")
+		h.hasLog(leader, partitionLog{0, all[i].EndOffset + 1, all}, "appending a stored segment raises the watermark, and changes nothing else")
+	}
+	h.appendSegments(all[2], all[0])
+	h.hasLog(leader, partitionLog{0, 30, all}, "repeating an append changes nothing")
+}
+
+func overlappingAppend(h *harness) {
+	h.createTopic(orders, 1)
+	stored := list(segment(10, 19), segment(30, 39))
+	h.appendSegments(stored[0])
+	h.addSegments(stored[1])
+	refused := append(variantsOf(stored[1]), segment(5, 10), segment(19, 25), segment(20, 30), segment(32, 35), segment(39, 50), segment(25, 45), segment(0, 99))
+	for i, s := range refused {
+		h.is(h.via(i).AppendSegment(h.ctx, s, metastore.Unfenced), metastore.ErrConflict, fmt.Sprintf("an append that overlaps, and is no repeat, is refused: %+v", s))
+	}
+	h.hasLog(leader, partitionLog{0, 20, stored}, "a refused append changes nothing")
+	h.is(h.b.AddSegment(h.ctx, segment(19, 20), metastore.Unfenced), metastore.ErrConflict, "AddSegment cannot overlap an appended segment")
+}
+
+func replaceSwaps(h *harness) {
+	h.createTopic(orders, 2)
+	const most = metastore.MaxReplacedSegments
+	all, others := neighbours(leader, inexact-100, most+6), neighbours(leaderOf(1), inexact-100, 2)
+	h.addSegments(slices.Concat(all, others)...)
+	h.raise(leader, 7)
+	want := partitionLog{0, 7, slices.Clone(all)}
+	for _, run := range [][2]int{{3, 3 + most}, {0, 2}, {3, 6}, {1, 2}} { // the middle, the start, the end, and one alone
+		want.segments = slices.Replace(want.segments, run[0], run[1], h.replace(want.segments[run[0]:run[1]]...))
+		h.hasLog(leader, want, "a replace swaps its segments for the merged one, and changes nothing else")
+		h.swap()
+	}
+	wide := want.segments[2]
+	for _, offset := range list(wide.BaseOffset, wide.BaseOffset+9, wide.BaseOffset+155, wide.EndOffset) {
+		got, err := h.b.FindSegmentForOffset(h.ctx, orders, 0, offset)
+		h.ok(err, "every offset is found after a replace")
+		equal(h, wide, got, "the merged segment holds the offsets of those that it replaced")
+	}
+	for i, s := range list(all[3], all[20], all[2+most], all[len(all)-1]) {
+		h.is(h.via(i).AddSegment(h.ctx, s, metastore.Unfenced), metastore.ErrConflict, "a segment that was replaced overlaps the merged one")
+		h.is(h.via(i).AppendSegment(h.ctx, s, metastore.Unfenced), metastore.ErrConflict, "a segment that was replaced overlaps the merged one")
+	}
+	next := segment(all[len(all)-1].EndOffset+1, inexact+1000)
+	h.appendSegments(next)
+	equal(h, 2, h.trim(leader, wide.EndOffset), "a merged segment counts as one, and stays until its last offset is trimmed")
+	merged := h.replace(wide, want.segments[3], next)
+	h.hasLog(leader, partitionLog{wide.BaseOffset, next.EndOffset + 1, list(merged)}, "merged segments can be merged again")
+	h.hasLog(leaderOf(1), partitionLog{segments: others}, "each partition has its own log")
+}
+
+func replaceFillsCreatedAt(h *harness) {
+	h.createTopic(orders, 1)
+	stored := neighbours(leader, 0, 3)
+	for i, age := range list[time.Duration](2, 1, 3) { // the last is neither the first nor the newest
+		stored[i].CreatedAt = start.Add(-age * time.Hour)
+	}
+	h.addSegments(stored...)
+	old, merged := list(dated(stored[0], time.Time{}), stored[1], dated(stored[2], start)), mergerOf(stored)
+	h.ok(h.a.ReplaceSegments(h.ctx, old, dated(merged, time.Time{}), metastore.Unfenced), "old segments match whatever their CreatedAt")
+	equalList(h, list(dated(merged, stored[2].CreatedAt)), h.segments(leader), "a zero CreatedAt takes that of the last stored segment")
+}
+
+func repeatedReplace(h *harness) {
+	h.createTopic(orders, 1)
+	all := neighbours(leader, 0, 4)
+	h.appendSegments(all...)
+	merged, rewritten := h.replace(all[:2]...), h.replace(all[2])
+	for i, at := range list(merged.CreatedAt, time.Time{}, start.Add(time.Hour)) {
+		const rule = "repeating a replace succeeds, whatever its CreatedAt"
+		h.ok(h.via(i).ReplaceSegments(h.ctx, all[:2], dated(merged, at), metastore.Unfenced), rule)
+		h.ok(h.via(i).ReplaceSegments(h.ctx, all[2:3], dated(rewritten, at), metastore.Unfenced), rule)
+	}
+	for _, other := range variantsOf(merged) {
+		h.is(h.a.ReplaceSegments(h.ctx, all[:2], other, metastore.Unfenced), metastore.ErrConflict, fmt.Sprintf("a merged segment that differs in one field is no repeat: %+v", other))
+	}
+	h.hasLog(leader, partitionLog{0, 40, list(merged, rewritten, all[3])}, "a repeated replace changes nothing, not even CreatedAt")
+	h.swap()
+	h.trim(leader, 20)
+	h.is(h.b.ReplaceSegments(h.ctx, all[:2], merged, metastore.Unfenced), metastore.ErrConflict, "a replace is no repeat once its merged segment has been trimmed")
+}
+
+func replaceConflicts(h *harness) {
+	h.createTopic(orders, 2)
+	stored := append(neighbours(leader, 10, 3), segment(50, 59))
+	h.appendSegments(stored...)
+	refused := [][]metastore.SegmentInfo{
+		neighbours(leader, 0, 2), neighbours(leader, 20, 3), neighbours(leader, 30, 3), neighbours(leader, 50, 2), // one is missing
+		neighbours(leader, 40, 1), neighbours(leader, 60, 2), neighbours(leaderOf(1), 10, 2), // all are
+		{segment(10, 29), stored[2]}, {stored[0], segment(20, 24), segment(25, 29)}, {stored[0], segment(20, 25)}, {segment(15, 19), stored[1]},
+	}
+	for i := range 3 {
+		for _, other := range variantsOf(stored[i]) {
+			refused = append(refused, slices.Replace(slices.Clone(stored[:3]), i, i+1, other))
+		}
+	}
+	moved := stored[0]
+	moved.BaseOffset++
+	for i, old := range append(refused, list(moved, stored[1])) {
+		h.is(h.via(i).ReplaceSegments(h.ctx, old, mergerOf(old), metastore.Unfenced), metastore.ErrConflict,
+			fmt.Sprintf("a replace is refused unless exactly its old segments are stored: %+v", old))
+	}
+	h.hasLog(leader, partitionLog{0, 60, stored}, "a refused replace changes nothing")
+	h.hasLog(leaderOf(1), partitionLog{}, "a refused replace changes nothing")
+}
+
+func startOffsetFollowsTrims(h *harness) {
+	h.createTopic(orders, 2)
+	addSpread(h)
+	equal(h, 0, h.startOffset(leader), "the start offset is 0 until a segment is deleted, wherever the first begins")
+	for _, step := range [][2]int64{{8, 0}, {9, 9}, {25, 20}, {25, 20}, {99, 20}, {5000, 1001}, {9000, 1001}} {
+		h.trim(leader, step[0])
+		equal(h, step[1], h.startOffset(leader), fmt.Sprintf("the start offset is one past the highest offset removed, after a trim before %d", step[0]))
+		h.swap()
+	}
+	h.appendSegments(segment(0, 9))
+	h.hasLog(leader, partitionLog{1001, 10, list(segment(0, 9))}, "the start offset never falls, though deleted offsets are used again")
+	h.trim(leader, 10)
+	equal(h, 1001, h.startOffset(leader), "the start offset never falls, though lower offsets are trimmed")
+	for _, end := range list[int64](inexact-1, math.MaxInt64-1) {
+		h.addSegments(segment(end, end))
+		h.trim(leader, math.MaxInt64)
+		equal(h, end+1, h.startOffset(leader), "the start offset is exact over the whole of int64")
+	}
+	equal(h, 0, h.startOffset(leaderOf(1)), "each partition has its own start offset")
+}
+
+func appending(name string, base, end int64) write {
+	return write{name, false, func(h *harness, s *metastore.Store, key metastore.LeaseKey, fence metastore.Fence) error {
+		return s.AppendSegment(h.ctx, segmentOn(key, base, end), fence)
+	}}
+}
+
+// replacing merges n neighbours.
+func replacing(name string, base int64, n int) write {
+	return write{name, false, func(h *harness, s *metastore.Store, key metastore.LeaseKey, fence metastore.Fence) error {
+		old := neighbours(key, base, n)
+		return s.ReplaceSegments(h.ctx, old, mergerOf(old), fence)
+	}}
+}
+
+// logWrites are aimed at a partition as fillLog leaves it. The first two would change it.
+var logWrites = []write{
+	appending("AppendSegment", 50, 59), replacing("ReplaceSegments", 30, 2),
+	appending("AppendSegment of a segment that was added", 40, 49), appending("AppendSegment that repeats", 30, 39), appending("AppendSegment that overlaps", 45, 54),
+	replacing("ReplaceSegments that repeats", 10, 2), replacing("ReplaceSegments of missing segments", 70, 2),
+}
+
+// fillLog appends, adds, replaces and trims on a new partition.
+func (h *harness) fillLog(key metastore.LeaseKey) partitionLog {
+	h.Helper()
+	all := neighbours(key, 0, 5)
+	h.appendSegments(all[:4]...)
+	h.addSegments(all[4])
+	merged := h.replace(all[1:3]...)
+	h.trim(key, 10)
+	return partitionLog{10, 40, list(merged, all[3], all[4])}
+}
+
+func logIsFenced(h *harness) {
+	topic := h.setUp(2)
+	want := h.fillLog(leader)
+	h.fenced(logWrites[:2], topic.ID, 1, "a key never granted refuses every fence")
+	old := h.acquire(leader, alice)
+	h.ok(h.a.AppendSegment(h.ctx, segment(30, 39), old.Fence()), "the newest fence is accepted")
+	h.advance(ttl)
+	h.swap()
+	lease := h.acquire(leader, bob)
+	h.acquire(leaderOf(1), bob)
+	h.acquire(consumer, bob)
+	h.swap()
+	h.fenced(append(list(trimming("DeleteSegmentsBefore", 50)), logWrites...), topic.ID, old.Epoch, "an old fence is refused")
+	h.fenced(logWrites[:2], topic.ID, lease.Epoch+1, "an epoch not yet granted is refused")
+	h.fenced(logWrites[:2], "forged", lease.Epoch, "another topic's ID is refused")
+	h.hasLog(leader, want, "a fenced-off write changes nothing")
+	h.release(lease)
+	for _, w := range logWrites[:2] {
+		h.ok(w.do(h, h.a, leader, lease.Fence()), "a fence stays good until the next grant: "+w.name)
+	}
+	h.hasLog(leader, partitionLog{10, 60, list(want.segments[0], mergerOf(want.segments[1:]), segment(50, 59))}, "writes under the newest fence apply")
+}
+
+func logGoesWithTopic(h *harness) {
+	topic := h.setUp(1)
+	h.fillLog(leader)
+	lease := h.acquire(leader, alice)
+	h.ok(h.a.AppendSegment(h.ctx, segment(30, 39), lease.Fence()), "the newest fence is accepted")
+	missing := func(key metastore.LeaseKey) {
+		const rule = "a missing topic or partition is ErrNotFound, whatever the fence: "
+		for _, w := range logWrites[:2] {
+			h.is(w.do(h, h.a, key, metastore.Unfenced), metastore.ErrNotFound, rule+w.name)
+			h.is(w.do(h, h.a, key, metastore.Fence{LeaseKey: key, TopicID: topic.ID, Epoch: 1}), metastore.ErrNotFound, rule+w.name)
+		}
+		h.is(errOf(h.a.StartOffset(h.ctx, key.Topic, key.Partition)), metastore.ErrNotFound, rule+"StartOffset")
+	}
+	missing(leaderOf(1))
+	missing(metastore.LeaseKey{Topic: "missing"})
+	h.ok(h.b.DeleteTopic(h.ctx, orders), "a topic that exists can be deleted")
+	missing(leader)
+	h.swap()
+	h.createTopic(orders, 1)
+	h.hasLog(leader, partitionLog{}, "a topic that is made anew has nothing of the last one's log")
+	want := h.fillLog(leader)
+	h.acquire(leader, alice)
+	h.swap()
+	h.fenced(logWrites, topic.ID, lease.Epoch, "a deleted topic's fence is refused where its successor has the same epoch")
+	h.hasLog(leader, want, "a fenced-off write changes nothing")
+}
+
+func logOutlivesHandles(h *harness) {
+	h.createTopic(orders, 1)
+	want := h.fillLog(leader)
+	h.restart()
+	h.hasLog(leader, want, "closing and opening lose nothing")
+	h.ok(replacing("", 10, 2).do(h, h.a, leader, metastore.Unfenced), "a replace can be repeated after a restart")
+	h.trim(leader, 50)
+	h.restart()
+	h.hasLog(leader, partitionLog{50, 40, nil}, "a partition with no segments left keeps its start offset")
+}
+
+func findSegmentForTime(h *harness) {
+	h.createTopic(orders, 1)
+	all := neighbours(leader, 100, 20)
+	for i := range all {
+		all[i].CreatedAt = start.Add(time.Duration(i/2) * time.Second)
+	}
+	h.addSegments(all...)
+	for after, want := range map[time.Duration]int{-time.Hour: 0, time.Second: 2, 8*time.Second + tick: 18} {
+		got, err := h.b.FindSegmentForTime(h.ctx, orders, 0, start.Add(after))
+		h.ok(err, "a segment that is new enough is found")
+		equal(h, all[want], got, "FindSegmentForTime returns the first segment with CreatedAt >= at")
+	}
+	h.is(errOf(h.b.FindSegmentForTime(h.ctx, orders, 0, start.Add(9*time.Second+tick))), metastore.ErrNotFound, "no segment is new enough")
+}
+
+func waitForWatermark(h *harness) {
+	h.createTopic(orders, 1)
+	h.raise(leader, 10)
+	var got int64
+	waiting := beginCall(h.ctx, func(ctx context.Context) (err error) {
+		got, err = h.b.WaitForWatermark(ctx, orders, 0, 10)
+		return err
+	})
+	now, err := h.b.WaitForWatermark(h.ctx, orders, 0, 9)
+	h.ok(err, "a wait for a watermark that has been reached succeeds")
+	equal(h, 10, now, "a wait returns the watermark")
+	h.raise(leader, 20)
+	<-waiting.done
+	h.ok(waiting.err, "a waiter wakes after another handle's write")
+	equal(h, 20, got, "a waiter returns only a watermark above the one that it gave")
+}
