@@ -1,6 +1,9 @@
 package plan
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // transport is a transportation problem: rows supply units, columns demand them, and each link
 // between a row and a column has a cost that rises linearly with each unit. It is solved by cost
@@ -29,7 +32,7 @@ type link struct {
 }
 
 func newTransport(rows, columns int) *transport {
-	return &transport{rows: rows, nodes: make([]node, rows+columns)}
+	return &transport{rows: rows, nodes: make([]node, rows+columns), links: make([]link, 0, rows*columns)}
 }
 
 func (t *transport) supply(row, units int)    { t.nodes[row].excess += units }
@@ -79,6 +82,29 @@ func (t *transport) solve() {
 	for done := false; !done; done = tolerance == 1 {
 		tolerance = max(tolerance/4, 1)
 		t.refine(tolerance)
+		t.dropSettled(tolerance)
+	}
+}
+
+// dropSettled fixes the flow of each link that costs more to change than the rest of any cycle could
+// gain at this tolerance, and takes it out of the search. Such a flow is the same in every cheapest
+// solution. The last rounds, which only break ties, are then left with few links to scan.
+func (t *transport) dropSettled(tolerance int64) {
+	cycle := int64(2 * min(t.rows, len(t.nodes)-t.rows))
+	if tolerance > math.MaxInt64/4/cycle {
+		return
+	}
+	dropped := false
+	for i := range t.links {
+		if l := &t.links[i]; l.low < l.high && t.best(l, -cycle*tolerance) == l.flow && t.best(l, cycle*tolerance) == l.flow {
+			l.low, l.high, dropped = l.flow, l.flow, true
+		}
+	}
+	if !dropped {
+		return
+	}
+	for v := range t.nodes {
+		t.nodes[v].links = slices.DeleteFunc(t.nodes[v].links, func(i int32) bool { return t.links[i].low == t.links[i].high })
 	}
 }
 
