@@ -47,7 +47,12 @@ func (b *Backend) DeregisterAgent(ctx context.Context, id string) error {
 	return err
 }
 
-// FindAgents implements metastore.AgentFinder. Its condition restates driver.AgentHas.
+// FindAgents implements metastore.AgentFinder. Its condition restates driver.AgentHas. This read is
+// most of a settled member's traffic, so the server does not send back the key that was asked for.
 func (b *Backend) FindAgents(ctx context.Context, key, value string) ([]metastore.AgentInfo, error) {
-	return b.AgentsWhere(ctx, `(metadata ->> @key) = @value`, named{"key": key, "value": value})
+	agents, err := b.AgentsWhere(ctx, `metadata - @key`, `(metadata ->> @key) = @value`, named{"key": key, "value": value})
+	for _, agent := range agents {
+		agent.Metadata[key] = value
+	}
+	return agents, err
 }

@@ -35,13 +35,11 @@ func (r Reader) ListAgents(ctx context.Context, filter metastore.AgentFilter) ([
 	return listed, err
 }
 
-// AgentsWhere returns the agents, live or stale, that meet a condition in the dialect's SQL, by ID.
-func (r Reader) AgentsWhere(ctx context.Context, condition string, args ...any) ([]metastore.AgentInfo, error) {
-	scan := r.agentScanner()
-	return Collect(ctx, r.Query, func(rows Rows) (metastore.AgentInfo, error) {
-		agent, err := scan(rows)
-		return agent.AgentInfo, err
-	}, selectAgents+` AND `+condition+` ORDER BY agent_id`, args...)
+// AgentsWhere returns the agents, live or stale, that meet a condition, by ID. The condition and the
+// expression for their metadata are in the dialect's SQL.
+func (r Reader) AgentsWhere(ctx context.Context, metadata, condition string, args ...any) ([]metastore.AgentInfo, error) {
+	return Collect(ctx, r.Query, func(rows Rows) (metastore.AgentInfo, error) { return scanAgent(rows) },
+		`SELECT `+agentColumns+`, CAST(`+metadata+` AS TEXT) FROM {schema}agents WHERE `+condition+` ORDER BY agent_id`, args...)
 }
 
 // StaleRival returns the other agent that holds an agent's address, to be deregistered, or the
@@ -54,22 +52,28 @@ func (r Reader) StaleRival(ctx context.Context, agent metastore.AgentInfo) (Agen
 	return rival, err
 }
 
-const selectAgents = `
-SELECT agent_id, coalesce(address, ''), availability_zone, agent_group, last_heartbeat, started_at,
-       CAST(metadata AS TEXT), {read_time}
-FROM {schema}agents WHERE true`
+const (
+	agentColumns = `agent_id, coalesce(address, ''), availability_zone, agent_group, last_heartbeat, started_at`
+	selectAgents = `SELECT ` + agentColumns + `, CAST(metadata AS TEXT), {read_time} FROM {schema}agents WHERE true`
+)
+
+// scanAgent reads agentColumns and the metadata, and any further columns into more.
+func scanAgent(rows Rows, more ...any) (a metastore.AgentInfo, err error) {
+	var metadata string
+	var heartbeat, started int64
+	if err := rows.Scan(append([]any{&a.ID, &a.Address, &a.AvailabilityZone, &a.AgentGroup, &heartbeat, &started, &metadata}, more...)...); err != nil {
+		return a, err
+	}
+	a.LastHeartbeat, a.StartedAt = Time(heartbeat), Time(started)
+	a.Metadata, err = parseJSON("agents.metadata", metadata)
+	return a, err
+}
 
 func (r Reader) agentScanner() func(Rows) (Agent, error) {
 	clock := r.Clock()
-	return func(rows Rows) (a Agent, err error) {
-		var metadata string
-		var heartbeat, started, now int64
-		if err := rows.Scan(&a.ID, &a.Address, &a.AvailabilityZone, &a.AgentGroup, &heartbeat, &started, &metadata, &now); err != nil {
-			return a, err
-		}
-		a.LastHeartbeat, a.StartedAt = Time(heartbeat), Time(started)
-		a.Live = driver.AgentLive(a.AgentInfo, clock(now))
-		a.Metadata, err = parseJSON("agents.metadata", metadata)
-		return a, err
+	return func(rows Rows) (Agent, error) {
+		var now int64
+		agent, err := scanAgent(rows, &now)
+		return Agent{agent, driver.AgentLive(agent, clock(now))}, err
 	}
 }

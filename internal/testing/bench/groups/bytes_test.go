@@ -19,23 +19,23 @@ import (
 // BenchmarkBytes counts what a settled member of a large group sends and receives, at the default
 // timings, above TCP. The member has a handle of its own behind a proxy, so the handle's pings and
 // listener count in full. The breakdown is of a second such member, whose calls take turns so that the
-// proxy can tell them apart. The groups start one at a time, and rest side by side.
+// proxy can tell them apart. The groups run one at a time, because the release's takes the whole machine
+// on Consul, and a member whose calls are slow reads its group at every poll.
 func BenchmarkBytes(b *testing.B) {
 	backends, programs := available(b, testenv.Postgres, consulenv.Backend), programs(b)
 	for b.Loop() {
-		var running sync.WaitGroup
 		results := make([][2]traffic, len(backends))
 		for i, backend := range backends {
 			for tree, program := range programs {
-				dsn, started := backend.DSN(b), make(chan struct{})
+				var running sync.WaitGroup
+				dsn := backend.DSN(b)
 				plain, traced := newMeter(b, dsn), newMeter(b, dsn)
 				newGroup(b, label(backend.Name, tree), program, dsn, coordinator.Config{}, *partitions).run(&running, func(g *group) {
-					results[i][tree] = measureTraffic(g, plain, traced, started)
+					results[i][tree] = measureTraffic(g, plain, traced)
 				})
-				<-started
+				running.Wait()
 			}
 		}
-		running.Wait()
 
 		heading("A settled member's bytes, of %d with %d partitions, over %v", *members, *partitions, *window)
 		for i, backend := range backends {
@@ -66,10 +66,7 @@ func (t traffic) String() string {
 	return fmt.Sprintf("%.0f B/s (%.0f + %.0f)", t.total(), t.sent, t.received)
 }
 
-// measureTraffic closes started when the cold start is over, or has failed.
-func measureTraffic(g *group, plain, traced *meter, started chan<- struct{}) traffic {
-	signal := sync.OnceFunc(func() { close(started) })
-	defer signal()
+func measureTraffic(g *group, plain, traced *meter) traffic {
 	most := g.spawnOn(crowd.Open{DSN: g.dsn, Handles: sharedHandles})
 	member, tracer := g.spawnOn(crowd.Open{DSN: plain.dsn, Handles: 1}), g.spawnOn(crowd.Open{DSN: traced.dsn, Handles: 1, Trace: true})
 	most.join(*members - 2)
@@ -80,7 +77,6 @@ func measureTraffic(g *group, plain, traced *meter, started chan<- struct{}) tra
 	began := time.Now()
 	most.createTopic()
 	g.b.Logf("%s: the cold start took %s", g.name, short(g.await("the cold start", g.balanced).Sub(began)))
-	signal()
 	g.settle("the cold start", 10*poll) // by when the members have seen that the others are settled too
 
 	mark, from := g.mark(), time.Now()
