@@ -21,7 +21,15 @@ func Import(ctx context.Context, to *metastore.Store, file io.ReadSeeker, opts O
 	if err != nil {
 		return Summary{}, err
 	}
-	pass := func(phase string) records { return opts.follow(phase, summary.total(), readFile(file, nil)) }
+	source := readFile(file, nil)
+	if summary.StartOffsets > 0 {
+		if keeps, err := keepsStarts(ctx, to); err != nil {
+			return Summary{}, err
+		} else if !keeps {
+			source, summary.StartOffsets = withoutStarts(source), 0
+		}
+	}
+	pass := func(phase string) records { return opts.follow(phase, summary.total(), source) }
 	topics, err := survey(ctx, to, pass("comparing"))
 	if err == nil {
 		err = recallEpochs(ctx, to, topics)
@@ -118,9 +126,11 @@ func write(ctx context.Context, to *metastore.Store, source records, topics map[
 			r.Epoch = max(r.Epoch, s.epoch)
 			err = r.put(ctx, to)
 		default:
-			if pending = append(pending, r); len(pending) == window {
+			// Setting a start offset trims its partition, so it must be over before any segment is written.
+			if n := len(pending); n == window || n > 0 && pending[n-1].Type == startRecord && r.Type != startRecord {
 				pending, err = pending[:0], writeWindow(ctx, to, pending)
 			}
+			pending = append(pending, r)
 		}
 		if err != nil {
 			return err

@@ -24,6 +24,7 @@ type recordType string
 const (
 	headerRecord    recordType = "header"
 	topicRecord     recordType = "topic"
+	startRecord     recordType = "start"
 	watermarkRecord recordType = "watermark"
 	segmentRecord   recordType = "segment"
 	offsetRecord    recordType = "offset"
@@ -31,7 +32,7 @@ const (
 )
 
 // dataTypes are in the order in which a topic's records come.
-var dataTypes = []recordType{topicRecord, watermarkRecord, segmentRecord, offsetRecord}
+var dataTypes = []recordType{topicRecord, startRecord, watermarkRecord, segmentRecord, offsetRecord}
 
 // record is one line of an export. A field that is absent is zero.
 type record struct {
@@ -98,6 +99,8 @@ func compare(a, b record) int {
 
 func (r record) describe() string {
 	switch r.Type {
+	case startRecord:
+		return fmt.Sprintf("the start offset of partition %d", r.Partition)
 	case watermarkRecord:
 		return fmt.Sprintf("the watermark of partition %d", r.Partition)
 	case segmentRecord:
@@ -130,6 +133,10 @@ func (r record) validate() (err error) {
 	switch r.Type {
 	case topicRecord:
 		err = metastore.Validate(r.topic())
+	case startRecord:
+		if err = metastore.Validate(metastore.LeaseKey{Topic: r.Topic, Partition: r.Partition}); err == nil && r.Offset < 1 {
+			err = fmt.Errorf("%w: a start offset must be positive, not %d", metastore.ErrInvalid, r.Offset)
+		}
 	case watermarkRecord:
 		err = metastore.Validate(metastore.Partition{Topic: r.Topic, ID: r.Partition, HighWatermark: r.Offset})
 	case segmentRecord:
@@ -145,6 +152,8 @@ func (r record) put(ctx context.Context, to *metastore.Store) (err error) {
 	switch r.Type {
 	case topicRecord:
 		_, err = to.CreateTopic(ctx, r.topic())
+	case startRecord:
+		err = putStart(ctx, to, r)
 	case watermarkRecord:
 		err = to.UpdateHighWatermark(ctx, r.Topic, r.Partition, r.Offset, metastore.Unfenced)
 	case segmentRecord:

@@ -51,6 +51,9 @@ func emitTopic(ctx context.Context, store *metastore.Store, t metastore.Topic, e
 	}); err != nil {
 		return err
 	}
+	if err := emitStarts(ctx, store, t, emit); err != nil {
+		return err
+	}
 	partitions, err := store.ListPartitions(ctx, t.Name)
 	for _, p := range partitions {
 		if err == nil && p.HighWatermark > 0 && p.ID < t.PartitionCount { // a live topic may have grown
@@ -76,13 +79,15 @@ func emitSegments(ctx context.Context, store *metastore.Store, topic string, par
 	for from := int64(0); from >= 0; { // from wraps after a segment that ends at the highest offset
 		page, err := store.ListSegments(ctx, topic, partition, from, pageSize)
 		for _, s := range page {
+			if from = s.EndOffset + 1; s.ID == startMarker {
+				continue
+			}
 			if err := emit(record{
 				Type: segmentRecord, Topic: topic, Partition: partition, BaseOffset: s.BaseOffset, EndOffset: s.EndOffset,
 				ID: s.ID, RecordCount: s.RecordCount, SizeBytes: s.SizeBytes, Bucket: s.Bucket, Key: s.Key, CreatedAt: s.CreatedAt,
 			}); err != nil {
 				return err
 			}
-			from = s.EndOffset + 1
 		}
 		if len(page) < pageSize {
 			return err

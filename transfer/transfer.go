@@ -1,5 +1,5 @@
-// Package transfer moves topics, with their settings, watermarks, segments and offsets, between any
-// two stores, directly or through a file.
+// Package transfer moves topics, with their settings, start offsets, watermarks, segments and offsets,
+// between any two stores, directly or through a file.
 //
 // Agents, leases, drains and pins stay behind. A copied topic has a new ID, so no old fence fits it,
 // and its BaseEpoch is the highest epoch granted on it, so every later epoch is above the old ones. Commit
@@ -53,14 +53,20 @@ type Summary struct {
 	Watermarks int64 `json:"watermarks"` // those above 0
 	Segments   int64 `json:"segments"`
 	Offsets    int64 `json:"offsets"`
+	// StartOffsets counts those above 0. A destination that keeps none is given none.
+	StartOffsets int64 `json:"start_offsets,omitempty"`
 }
 
-func (s Summary) total() int64 { return s.Topics + s.Watermarks + s.Segments + s.Offsets }
+func (s Summary) total() int64 {
+	return s.Topics + s.Watermarks + s.Segments + s.Offsets + s.StartOffsets
+}
 
 func (s *Summary) count(r record) {
 	switch r.Type {
 	case topicRecord:
 		s.Topics++
+	case startRecord:
+		s.StartOffsets++
 	case watermarkRecord:
 		s.Watermarks++
 	case segmentRecord:
@@ -102,13 +108,14 @@ func Copy(ctx context.Context, from, to *metastore.Store, opts Options) (_ Summa
 	if err == nil {
 		err = file.close()
 	}
+	var summary Summary
 	if err == nil {
-		_, err = Import(ctx, to, spool, opts)
+		summary, err = Import(ctx, to, spool, opts)
 	}
 	if err != nil {
 		return Summary{}, err
 	}
-	return file.summary, requireUnchanged(ctx, from, file, opts)
+	return summary, requireUnchanged(ctx, from, file, opts)
 }
 
 // snapshot writes all but the closing record.

@@ -1,0 +1,66 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/parallel"
+)
+
+// startMarker is the ID of the segment that putStart adds and trims. One that an interruption has left
+// behind is not data, and the next run removes it.
+const startMarker = "metastore-import-start-offset"
+
+// putStart raises a partition's start offset in the only way that a store has, which is by trimming.
+func putStart(ctx context.Context, to *metastore.Store, r record) error {
+	marker := metastore.SegmentInfo{ID: startMarker, Topic: r.Topic, Partition: r.Partition, BaseOffset: r.Offset - 1, EndOffset: r.Offset - 1}
+	if err := to.AddSegment(ctx, marker, metastore.Unfenced); err != nil {
+		return err
+	}
+	_, err := to.DeleteSegmentsBefore(ctx, r.Topic, r.Partition, r.Offset, metastore.Unfenced)
+	return err
+}
+
+func emitStarts(ctx context.Context, store *metastore.Store, t metastore.Topic, emit func(record) error) error {
+	starts := make([]int64, t.PartitionCount)
+	err := parallel.Do(len(starts), 16, func(partition int) (err error) {
+		starts[partition], err = store.StartOffset(ctx, t.Name, int32(partition))
+		return err
+	})
+	if lacksStarts(err) {
+		return nil
+	}
+	for partition, start := range starts {
+		if err == nil && start > 0 {
+			err = emit(record{Type: startRecord, Topic: t.Name, Partition: int32(partition), Offset: start})
+		}
+	}
+	return err
+}
+
+// keepsStarts reports whether a store has start offsets. Any name serves for asking.
+func keepsStarts(ctx context.Context, store *metastore.Store) (bool, error) {
+	_, err := store.StartOffset(ctx, startMarker, 0)
+	if lacksStarts(err) || errors.Is(err, metastore.ErrNotFound) {
+		return !lacksStarts(err), nil
+	}
+	return err == nil, err
+}
+
+// lacksStarts reports whether StartOffset failed because the backend has no such call, or the store no
+// table for it, or the role no grant on that table.
+func lacksStarts(err error) bool {
+	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, metastore.ErrIncompatible) || errors.Is(err, fs.ErrPermission)
+}
+
+func withoutStarts(source records) records {
+	return func(yield func(record, error) bool) {
+		for r, err := range source {
+			if r.Type != startRecord && !yield(r, err) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package transfer_test
+
+import (
+	"bytes"
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/memory"
+	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/transfer"
+)
+
+// trimmed has a partition that was trimmed in part, one that was trimmed whole, and one that was given
+// a segment below its start afterwards. Each starts at 20.
+func trimmed(t *testing.T) *metastore.Store {
+	store, ctx := memory.New(), t.Context()
+	_, err := store.CreateTopic(ctx, metastore.Topic{Name: "log", PartitionCount: 4})
+	require.NoError(t, err)
+	for partition, count := range []int64{3, 2, 2} {
+		for n := range count {
+			segment := metastore.SegmentInfo{Topic: "log", Partition: int32(partition), BaseOffset: n * 10, EndOffset: n*10 + 9}
+			require.NoError(t, store.AppendSegment(ctx, segment, metastore.Unfenced))
+		}
+		_, err := store.DeleteSegmentsBefore(ctx, "log", int32(partition), 25, metastore.Unfenced)
+		require.NoError(t, err)
+	}
+	require.NoError(t, store.AddSegment(ctx, metastore.SegmentInfo{Topic: "log", Partition: 2, BaseOffset: 15, EndOffset: 19}, metastore.Unfenced))
+	return store
+}
+
+func requireStarts(t *testing.T, from, to *metastore.Store) {
+	t.Helper()
+	assert.Equal(t, testenv.Read(t, from), testenv.Read(t, to))
+	for partition, want := range []int64{20, 20, 20, 0} {
+		start, err := to.StartOffset(t.Context(), "log", int32(partition))
+		require.NoError(t, err)
+		assert.Equal(t, want, start, "partition %d", partition)
+	}
+}
+
+func TestAnExportCarriesStartOffsets(t *testing.T) {
+	from, to := trimmed(t), memory.New()
+	var file bytes.Buffer
+	exported, err := transfer.Export(t.Context(), from, &file, transfer.Options{})
+	require.NoError(t, err)
+	assert.EqualValues(t, 3, exported.StartOffsets)
+	imported, err := transfer.Import(t.Context(), to, bytes.NewReader(file.Bytes()), transfer.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, exported, imported)
+	requireStarts(t, from, to)
+}
+
+type failingTrim struct{ *metastore.Store }
+
+func (failingTrim) DeleteSegmentsBefore(context.Context, string, int32, int64, metastore.Fence) (int, error) {
+	return 0, metastore.ErrUnavailable
+}
+
+func TestACopyInterruptedWhileItSetsAStartOffsetGoesOn(t *testing.T) {
+	from, to := trimmed(t), memory.New()
+	require.ErrorIs(t, copyWith(t, from, metastore.New(failingTrim{to}), transfer.Options{}), metastore.ErrUnavailable)
+	require.NotEmpty(t, testenv.Read(t, to).Segments, "the interruption leaves a marker")
+	require.NoError(t, copyWith(t, from, to, transfer.Options{}))
+	requireStarts(t, from, to)
+}
+
+func TestABackendWithoutStartOffsetsIsStillCopiedToAndFrom(t *testing.T) {
+	plain := func(store *metastore.Store) *metastore.Store {
+		return metastore.New(struct{ metastore.MetadataStore }{store})
+	}
+	for _, ends := range [][2]*metastore.Store{{plain(trimmed(t)), memory.New()}, {trimmed(t), plain(memory.New())}} {
+		summary, err := transfer.Copy(t.Context(), ends[0], ends[1], transfer.Options{})
+		require.NoError(t, err)
+		assert.Zero(t, summary.StartOffsets)
+		assert.Equal(t, testenv.Read(t, ends[0]), testenv.Read(t, ends[1]))
+	}
+}
