@@ -20,8 +20,8 @@ var (
 	ErrAlreadyExists = errors.New("already exists")
 	// ErrFenced means that the lease term named is not the newest.
 	ErrFenced = errors.New("fenced")
-	// ErrConflict is a lease held by another (see LeaseHeldError), an address that is taken, or
-	// segments that overlap.
+	// ErrConflict is a lease held by another (see LeaseHeldError), an address that is taken,
+	// segments that overlap, or segments to be replaced that are not the stored ones.
 	ErrConflict = errors.New("conflict")
 	// ErrUnavailable means that the store did not answer, or stayed too busy. A write's outcome
 	// is unknown.
