@@ -42,6 +42,7 @@ var steps = []struct {
 	{"fences and epochs hold across both", pair.fences},
 	{"what is new has outlasted the release's writes", pair.keeps},
 	{"the second deletes what the first made", pair.deletes},
+	{"the release uses a log that today's has compacted", pair.sharesALog},
 	{"the second imports the first's export", pair.imports},
 }
 
