@@ -37,7 +37,8 @@ func reusingDatabase(t *testing.T) testenv.Backend {
 		}
 		testenv.ExecSQL(tb, dsn, `DELETE FROM topics; DELETE FROM partitions; DELETE FROM segments;
 DELETE FROM consumer_offsets; DELETE FROM agents; DELETE FROM partition_leases;
-DELETE FROM metastore_notifications; DELETE FROM metastore_drains; DELETE FROM metastore_pins`)
+DELETE FROM metastore_notifications; DELETE FROM metastore_drains; DELETE FROM metastore_pins;
+DELETE FROM metastore_start_offsets`)
 		return dsn
 	}
 	return backend

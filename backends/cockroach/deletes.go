@@ -34,6 +34,14 @@ WITH gone AS (
 )
 SELECT count(*) FROM gone`
 
+	sweepStartOffsets = `
+WITH gone AS (
+  DELETE FROM {schema}metastore_start_offsets
+  WHERE topic = @topic AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = @topic AND topic_id = @topic_id AND deleting)
+  ORDER BY partition_id LIMIT @limit RETURNING 1
+)
+SELECT count(*) FROM gone`
+
 	deleteGroup = `
 WITH gone AS (
   DELETE FROM {schema}consumer_offsets

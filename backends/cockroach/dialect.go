@@ -32,6 +32,7 @@ var dialect = pgstore.Dialect{
 	Pins:              pinStatements,
 	Notify:            notifyStatements,
 	Sweeps:            []string{sweepPartitions, sweepLeases, sweepOffsets, sweepSegments},
+	SweepStartOffsets: sweepStartOffsets,
 	DeleteGroup:       deleteGroup,
 }
 

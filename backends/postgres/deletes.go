@@ -38,6 +38,14 @@ WITH found AS (
 ), gone AS (DELETE FROM {schema}segments WHERE ctid = ANY (ARRAY(SELECT ctid FROM found)))
 SELECT count(*) FROM found`
 
+	sweepStartOffsets = `
+WITH found AS (
+  SELECT ctid FROM {schema}metastore_start_offsets
+  WHERE topic = @topic AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = @topic AND topic_id = @topic_id AND deleting FOR UPDATE)
+  LIMIT @limit FOR UPDATE
+), gone AS (DELETE FROM {schema}metastore_start_offsets WHERE ctid = ANY (ARRAY(SELECT ctid FROM found)))
+SELECT count(*) FROM found`
+
 	deleteGroup = `
 WITH found AS (
   SELECT ctid FROM {schema}consumer_offsets

@@ -25,14 +25,15 @@ func dialect(schema string) pgstore.Dialect {
 		Retry:         retryContention,
 		RowsPerDelete: 50_000,
 		// The reply for so many keys fits a socket's buffers, so a frozen client cannot stall the commit.
-		KeysPerAcquire: 500,
-		Leases:         leaseStatements,
-		Writes:         writeStatements,
-		Grouped:        groupedStatements,
-		Pins:           pinStatements,
-		Notify:         notifyStatements(schema),
-		Sweeps:         []string{sweepPartitions, sweepLeases, sweepOffsets, sweepSegments},
-		DeleteGroup:    deleteGroup,
+		KeysPerAcquire:    500,
+		Leases:            leaseStatements,
+		Writes:            writeStatements,
+		Grouped:           groupedStatements,
+		Pins:              pinStatements,
+		Notify:            notifyStatements(schema),
+		Sweeps:            []string{sweepPartitions, sweepLeases, sweepOffsets, sweepSegments},
+		SweepStartOffsets: sweepStartOffsets,
+		DeleteGroup:       deleteGroup,
 	}
 }
 

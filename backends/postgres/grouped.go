@@ -48,4 +48,6 @@ SELECT position FROM allowed`,
   ON CONFLICT (topic, consumer_group, partition_id) DO UPDATE SET leader_agent_id = '', agent_incarnation = 0, lease_expires_at = 0
 )
 SELECT position FROM allowed`,
+
+	AddSegment: addSegments,
 }

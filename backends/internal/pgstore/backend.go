@@ -4,7 +4,8 @@
 // Every write is one statement in its own transaction, and carries all its conditions. So a client
 // never holds a lock that others must wait for while the server waits for it, and a frozen client
 // blocks nobody. A statement whose conditions fail changes nothing; a read then finds the refusal
-// to give, or finds none, and the statement is tried again.
+// to give, or finds none, and the statement is tried again. The one write that may need two
+// statements, a replacement of segments, sends them together with their commit.
 package pgstore
 
 import (
@@ -24,8 +25,8 @@ type Backend struct {
 	dialect  Dialect
 	compiled sync.Map // from a statement as it is written to its *compiled
 
-	commits, watermarks, releases *batchedWriter
-	acquireTurns                  acquireTurns
+	commits, watermarks, releases, segments *batchedWriter
+	acquireTurns                            acquireTurns
 }
 
 // New returns a backend that closes conns when it is closed. It does not connect.
@@ -35,6 +36,7 @@ func New(conns *Connections, dialect Dialect, opts metastore.Options) *Backend {
 	b.commits = b.newBatchedWriter(dialect.Writes.Commit, dialect.Grouped.Commit)
 	b.watermarks = b.newBatchedWriter(dialect.Writes.Raise, dialect.Grouped.Raise)
 	b.releases = b.newBatchedWriter(dialect.Writes.Release, dialect.Grouped.Release)
+	b.segments = b.newBatchedWriter(dialect.Writes.AddSegment, dialect.Grouped.AddSegment)
 	if dialect.AcquiresTakeTurns {
 		b.acquireTurns = make(acquireTurns, 1)
 	}

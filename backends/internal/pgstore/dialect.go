@@ -40,6 +40,8 @@ type Dialect struct {
 	// Sweeps each delete up to @limit rows of the topic named @topic with the ID @topic_id, if it
 	// is marked as deleted, and select how many they found. They run in order, each until it finds none.
 	Sweeps []string
+	// SweepStartOffsets is as Sweeps, and follows them. It also deletes the rows of earlier topics of the name.
+	SweepStartOffsets string
 	// DeleteGroup deletes up to @limit offsets of @group and selects how many it found.
 	DeleteGroup string
 }

@@ -27,6 +27,8 @@ const (
 	DuplicateTable       = "42P07"
 	UnknownSetting       = "42704"
 
+	dataExceptionClass        = "22"
+	constraintViolationClass  = "23"
 	invalidAuthorizationClass = "28"
 	invalidPassword           = "28P01"
 	insufficientPrivilege     = "42501"
@@ -78,6 +80,17 @@ func translate(err error) error {
 		err = fmt.Errorf("%w; behind a transaction pooler, add default_query_exec_mode=exec to the DSN", err)
 	}
 	return driver.Unavailable(err)
+}
+
+// rejectedValue reports whether the server rolled a statement back because of a value in it. In a shared
+// statement, that is the fault of one write.
+func rejectedValue(err error) bool {
+	return strings.HasPrefix(State(err), dataExceptionClass) || strings.HasPrefix(State(err), constraintViolationClass)
+}
+
+// lacksAddition reports whether a statement failed for want of a table, or of a grant on it.
+func lacksAddition(err error) bool {
+	return State(err) == unknownTable || State(err) == insufficientPrivilege
 }
 
 // explainAddition names the remedy when a statement fails for want of tables that a store may lack, or

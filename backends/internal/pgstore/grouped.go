@@ -18,6 +18,9 @@ import (
 // applied, and may leave out any for any reason.
 type GroupedStatements struct {
 	Commit, Raise, Release string
+	// AddSegment also has the arrays of withSegments, in which no two segments overlap. If it is
+	// empty, each segment goes alone.
+	AddSegment string
 	// Begin is for a server on which these statements cannot give up on a locked row themselves. It
 	// starts the transaction that they then run in, which must yield its own locks to any other.
 	Begin string
@@ -31,12 +34,13 @@ const (
 	largeGroup = 32
 )
 
-// write is a commit, a watermark or a release.
+// write is a commit, a watermark, a release, or a segment with its watermark.
 type write struct {
 	key      metastore.LeaseKey
 	fence    metastore.Fence
 	offset   int64
 	metadata string
+	segment  *metastore.SegmentInfo
 	// clock is read by the caller, so that a clock that panics does so in the caller's goroutine,
 	// and not in one that serves the queue.
 	clock *int64
@@ -66,9 +70,11 @@ func (b *Backend) newBatchedWriter(single Fenceable, grouped string) *batchedWri
 // waited for.
 func (bw *batchedWriter) do(ctx context.Context, w write) error {
 	b := bw.backend
-	w.clock = b.clock()
-	if err := bw.queue.Do(ctx, w); !errors.Is(err, driver.ErrAgain) {
-		return err
+	if bw.grouped != "" {
+		w.clock = b.clock()
+		if err := bw.queue.Do(ctx, w); !errors.Is(err, driver.ErrAgain) {
+			return err
+		}
 	}
 	return driver.Retry(ctx, func() error {
 		w.clock = b.clock()
@@ -76,12 +82,19 @@ func (bw *batchedWriter) do(ctx context.Context, w write) error {
 		if applied, err := b.exec(ctx, statement, args); applied || err != nil {
 			return err
 		}
+		if w.segment != nil {
+			return b.explainSegmentRefusal(ctx, *w.segment, w.fence)
+		}
 		return b.explainRefusal(ctx, w.key, w.fence)
 	})
 }
 
 func (bw *batchedWriter) bindSingle(w write) (string, named) {
-	return bw.single.bind(w.key, w.fence, named{"offset": w.offset, "metadata": w.metadata, "clock": w.clock})
+	args := named{"offset": w.offset, "metadata": w.metadata, "clock": w.clock}
+	if w.segment != nil {
+		args = withSegment(*w.segment, args)
+	}
+	return bw.single.bind(w.key, w.fence, args)
 }
 
 // runGroup gives ErrAgain to the writes that are known not to have applied.
@@ -89,12 +102,13 @@ func (bw *batchedWriter) runGroup(ctx context.Context, group []*coalesce.Write[w
 	if group[0].IsCoordination() { // a shared group runs under none of its callers' contexts
 		ctx = lane.Coordination(ctx)
 	}
+	group = withoutOverlaps(group)
 	applied, err := bw.tryGroup(ctx, group)
 	if rolledBack(err) && len(group) >= largeGroup {
 		applied, err = bw.tryGroup(ctx, group)
 	}
 	result := driver.ErrAgain
-	if err != nil && !rolledBack(err) {
+	if err != nil && !rolledBack(err) && !rejectedValue(err) {
 		result = translate(err)
 	}
 	for _, w := range group {
@@ -121,16 +135,20 @@ func groupArguments(group []*coalesce.Write[write]) named {
 	n := len(group)
 	keys, topicIDs, epochs, unfenced := make([]metastore.LeaseKey, n), make([]string, n), make([]int64, n), make([]bool, n)
 	offsets, metadata := make([]int64, n), make([]string, n)
+	var segments []metastore.SegmentInfo
 	clock := group[0].Item.clock
 	for i, waiting := range group {
 		w := waiting.Item
 		keys[i], offsets[i], metadata[i] = w.key, w.offset, w.metadata
 		topicIDs[i], epochs[i], unfenced[i] = w.fence.TopicID, w.fence.Epoch, w.fence == metastore.Unfenced
+		if w.segment != nil {
+			segments = append(segments, *w.segment)
+		}
 		if clock != nil && *w.clock > *clock { // the latest reading falls within every one of the calls
 			clock = w.clock
 		}
 	}
-	return withKeys(keys, named{
+	return withKeys(keys, withSegments(segments, named{
 		"topic_ids": topicIDs, "epochs": epochs, "unfenced": unfenced, "offsets": offsets, "metadata": metadata, "clock": clock,
-	})
+	}))
 }

@@ -1,46 +1,121 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/coalesce"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 	"github.com/metastore/metastore/driver"
 )
 
-// AddSegment implements metastore.MetadataStore.
+var _ metastore.LogKeeper = (*Backend)(nil)
+
+// AddSegment implements metastore.MetadataStore, as an append that raises the watermark to 0.
 func (b *Backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
-	key := metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}
+	return b.segments.do(ctx, write{key: leadershipOf(s), fence: fence, segment: &s})
+}
+
+// AppendSegment implements metastore.LogKeeper.
+func (b *Backend) AppendSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
+	return b.segments.do(ctx, write{key: leadershipOf(s), fence: fence, segment: &s, offset: s.EndOffset + 1})
+}
+
+func leadershipOf(s metastore.SegmentInfo) metastore.LeaseKey {
+	return metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}
+}
+
+// explainSegmentRefusal says why a segment was not added, or that it is worth another try.
+func (b *Backend) explainSegmentRefusal(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
+	next, err := b.fencedSegments(ctx, s, 1, fence)
+	if err == nil {
+		_, err = driver.PlaceSegment(s, next)
+	}
+	return cmp.Or(err, driver.ErrAgain)
+}
+
+// fencedSegments returns the first stored segments that do not end before a segment begins, and checks
+// the fence. The fence is judged second: if it is good now, it was good when the segments were read.
+func (b *Backend) fencedSegments(ctx context.Context, s metastore.SegmentInfo, limit int, fence metastore.Fence) ([]metastore.SegmentInfo, error) {
+	next, err := b.Segments(ctx, s.Topic, s.Partition, s.BaseOffset, limit)
+	if err != nil {
+		return nil, err
+	}
+	return next, b.CheckFence(ctx, leadershipOf(s), fence)
+}
+
+// withoutOverlaps leaves out of a group each segment that overlaps an earlier one, and gives it ErrAgain.
+// A statement judges its segments against the stored ones, and cannot see those that it adds itself.
+func withoutOverlaps(group []*coalesce.Write[write]) []*coalesce.Write[write] {
+	if len(group) == 1 || group[0].Item.segment == nil {
+		return group
+	}
+	kept := make([]*coalesce.Write[write], 0, len(group))
+	earlier := make(map[metastore.LeaseKey][]*metastore.SegmentInfo, len(group))
+	for _, w := range group {
+		key, s := w.Item.key, w.Item.segment
+		overlaps := func(e *metastore.SegmentInfo) bool { return e.BaseOffset <= s.EndOffset && s.BaseOffset <= e.EndOffset }
+		if slices.ContainsFunc(earlier[key], overlaps) {
+			w.Err = driver.ErrAgain
+			continue
+		}
+		kept, earlier[key] = append(kept, w), append(earlier[key], s)
+	}
+	return kept
+}
+
+// ReplaceSegments implements metastore.LogKeeper.
+func (b *Backend) ReplaceSegments(ctx context.Context, old []metastore.SegmentInfo, merged metastore.SegmentInfo, fence metastore.Fence) error {
+	statement, args := b.dialect.Writes.ReplaceSegments.bind(leadershipOf(merged), fence, withSegment(merged, withSegments(old, named{"count": len(old)})))
 	return driver.Retry(ctx, func() error {
-		statement, args := b.dialect.Writes.AddSegment.bind(key, fence, named{
-			"base_offset": s.BaseOffset, "end_offset": s.EndOffset, "segment_id": s.ID, "record_count": s.RecordCount,
-			"size_bytes": s.SizeBytes, "bucket": s.Bucket, "object_key": s.Key, "created_at": sqlstore.Millis(s.CreatedAt), "clock": b.clock(),
-		})
-		if added, err := b.exec(ctx, statement, args); added || err != nil {
+		if replaced, err := b.replace(ctx, statement, args); replaced || err != nil {
 			return err
 		}
-		next, err := b.Segments(ctx, s.Topic, s.Partition, s.BaseOffset, 1)
+		next, err := b.fencedSegments(ctx, merged, len(old), fence)
 		if err != nil {
 			return err
 		}
-		// The fence is judged second: if it is good now, it was good when the segment was read.
-		if err := b.CheckFence(ctx, key, fence); err != nil {
-			return err
-		}
-		if store, err := driver.PlaceSegment(s, next); !store {
+		if _, store, err := driver.PlaceReplacement(old, merged, next); !store {
 			return err
 		}
 		return driver.ErrAgain
 	})
 }
 
-// DeleteSegmentsBefore implements metastore.MetadataStore.
+func (b *Backend) replace(ctx context.Context, statement string, args named) (replaced bool, err error) {
+	if b.dialect.Writes.DeleteReplaced == "" {
+		return b.exec(ctx, statement, args)
+	}
+	return b.execPair(ctx, statement, b.dialect.Writes.DeleteReplaced, args)
+}
+
+// These complete WriteStatements.DeleteSegments. The greatest keeps the rule that a start offset never falls.
+const (
+	raiseStartOffset = `, raised AS (
+  INSERT INTO {schema}metastore_start_offsets AS s (topic, partition_id, topic_id, start_offset)
+  SELECT @topic, @partition, t.topic_id, g.highest + 1
+  FROM {schema}topics t, (SELECT max(end_offset) AS highest FROM gone) g
+  WHERE t.name = @topic AND g.highest IS NOT NULL
+  ON CONFLICT (topic, partition_id, topic_id) DO UPDATE SET start_offset = greatest(s.start_offset, excluded.start_offset)
+  RETURNING 1
+)`
+	countDeleted = `
+SELECT (SELECT count(*) FROM gone) FROM turn`
+)
+
+// DeleteSegmentsBefore implements metastore.MetadataStore. Each step first tries to record the start
+// offset too, so a handle records from the moment that the store has the table and the role its grant.
 func (b *Backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (total int, err error) {
 	key := metastore.LeaseKey{Topic: topic, Partition: partition}
+	deletion, args := b.dialect.Writes.DeleteSegments.bind(key, fence, named{"offset": offset, "limit": b.dialect.RowsPerDelete})
 	for deleted := b.dialect.RowsPerDelete; deleted == b.dialect.RowsPerDelete; total += deleted {
 		err := driver.Retry(ctx, func() error {
-			statement, args := b.dialect.Writes.DeleteSegments.bind(key, fence, named{"offset": offset, "limit": b.dialect.RowsPerDelete})
-			counts, err := sqlstore.Collect(ctx, b.run, sqlstore.Value[int], statement, args)
+			counts, err := sqlstore.Collect(ctx, b.run, sqlstore.Value[int], deletion+raiseStartOffset+countDeleted, args)
+			if lacksAddition(err) {
+				counts, err = sqlstore.Collect(ctx, b.run, sqlstore.Value[int], deletion+countDeleted, args)
+			}
 			if err != nil {
 				return err
 			}
@@ -55,4 +130,31 @@ func (b *Backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 		}
 	}
 	return total, nil
+}
+
+// StartOffset implements metastore.LogKeeper.
+func (b *Backend) StartOffset(ctx context.Context, topic string, partition int32) (int64, error) {
+	start, err := b.Reader.StartOffset(ctx, topic, partition)
+	return start, explainAddition(err, "metastore_start_offsets")
+}
+
+// withSegment adds a segment to a statement's arguments, under the names of its columns.
+func withSegment(s metastore.SegmentInfo, args named) named {
+	args["base_offset"], args["end_offset"], args["record_count"], args["size_bytes"] = s.BaseOffset, s.EndOffset, s.RecordCount, s.SizeBytes
+	args["segment_id"], args["bucket"], args["object_key"], args["created_at"] = s.ID, s.Bucket, s.Key, sqlstore.Millis(s.CreatedAt)
+	return args
+}
+
+// withSegments adds segments to a statement's arguments, as an array for each column.
+func withSegments(segments []metastore.SegmentInfo, args named) named {
+	n := len(segments)
+	bases, ends, counts, sizes := make([]int64, n), make([]int64, n), make([]int64, n), make([]int64, n)
+	ids, buckets, keys, times := make([]string, n), make([]string, n), make([]string, n), make([]*int64, n)
+	for i, s := range segments {
+		bases[i], ends[i], counts[i], sizes[i] = s.BaseOffset, s.EndOffset, s.RecordCount, s.SizeBytes
+		ids[i], buckets[i], keys[i], times[i] = s.ID, s.Bucket, s.Key, sqlstore.Millis(s.CreatedAt)
+	}
+	args["base_offsets"], args["end_offsets"], args["record_counts"], args["sizes"] = bases, ends, counts, sizes
+	args["segment_ids"], args["buckets"], args["object_keys"], args["creation_times"] = ids, buckets, keys, times
+	return args
 }

@@ -68,7 +68,7 @@ func sqlTypeOf(value any) (sqlType string, ok bool) {
 		return "text[]", true
 	case []int32:
 		return "int4[]", true
-	case []int64:
+	case []int64, []*int64:
 		return "int8[]", true
 	case []bool:
 		return "bool[]", true

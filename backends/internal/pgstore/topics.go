@@ -103,9 +103,11 @@ func (b *Backend) sweep(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	// The store may lack the table of pins, or the role a grant on it. A pin that stays never shows.
-	if err := b.deleteAll(ctx, b.dialect.Pins.Sweep, args); err != nil && State(err) != unknownTable && State(err) != insufficientPrivilege {
-		return err
+	// The store may lack these tables, or the role a grant on them. A row that stays in one never shows.
+	for _, statement := range []string{b.dialect.Pins.Sweep, b.dialect.SweepStartOffsets} {
+		if err := b.deleteAll(ctx, statement, args); err != nil && !lacksAddition(err) {
+			return err
+		}
 	}
 	_, err = b.exec(ctx, `DELETE FROM {schema}topics WHERE name = @topic AND topic_id = @topic_id AND deleting`, args)
 	return err

@@ -17,9 +17,17 @@ type WriteStatements struct {
 	Raise Fenceable
 	// Release ends the lease of @group. It has only the fenced form.
 	Release Fenceable
-	// AddSegment stores the segment from @base_offset to @end_offset, unless it overlaps another.
+	// AddSegment stores the segment of withSegment and raises the watermark to @offset, unless the segment
+	// overlaps another. If the identical one is stored, it only raises the watermark.
 	AddSegment Fenceable
-	// DeleteSegments deletes the first @limit segments that end before @offset, and selects their count.
+	// ReplaceSegments puts the segment of withSegment in the place of the @count segments of withSegments,
+	// if all of those are stored. It rewrites the row of the last, which has the same key.
+	ReplaceSegments Fenceable
+	// DeleteReplaced is for a server on which one statement may not change a table twice. It follows
+	// ReplaceSegments in one transaction, whatever that did, and deletes the rows that were replaced.
+	DeleteReplaced string
+	// DeleteSegments is the WITH clause of a statement that deletes the first @limit segments that end
+	// before @offset. In it, turn has a row if the write applied, and gone has each deleted end_offset.
 	DeleteSegments Fenceable
 }
 
