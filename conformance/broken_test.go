@@ -24,6 +24,9 @@ type calls struct {
 	addSegment     func(s ms.SegmentInfo, f ms.Fence) error
 	listSegments   func(topic string, id int32, from int64, limit int) ([]ms.SegmentInfo, error)
 	trim           func(topic string, id int32, before int64, f ms.Fence) (int, error)
+	appendSegment  func(s ms.SegmentInfo, f ms.Fence) error
+	replace        func(old []ms.SegmentInfo, merged ms.SegmentInfo, f ms.Fence) error
+	startOffset    func(topic string, id int32) (int64, error)
 	commit         func(o ms.ConsumerOffset, f ms.Fence) error
 	listOffsets    func(f ms.OffsetFilter) ([]ms.ConsumerOffset, error)
 	deleteGroup    func(group string) error
@@ -59,6 +62,11 @@ func callsOf(store *ms.Store) calls {
 		trim: func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 			return store.DeleteSegmentsBefore(ctx, topic, id, before, f)
 		},
+		appendSegment: func(s ms.SegmentInfo, f ms.Fence) error { return store.AppendSegment(ctx, s, f) },
+		replace: func(old []ms.SegmentInfo, merged ms.SegmentInfo, f ms.Fence) error {
+			return store.ReplaceSegments(ctx, old, merged, f)
+		},
+		startOffset: func(topic string, id int32) (int64, error) { return store.StartOffset(ctx, topic, id) },
 		commit:      func(o ms.ConsumerOffset, f ms.Fence) error { return store.CommitOffset(ctx, o, f) },
 		listOffsets: func(f ms.OffsetFilter) ([]ms.ConsumerOffset, error) { return store.ListConsumerOffsets(ctx, f) },
 		deleteGroup: func(group string) error { return store.DeleteConsumerGroup(ctx, group) },
@@ -235,6 +243,18 @@ func (b *broken) ListSegments(_ context.Context, topic string, id int32, from in
 
 func (b *broken) DeleteSegmentsBefore(_ context.Context, topic string, id int32, before int64, f ms.Fence) (int, error) {
 	return b.trim(topic, id, before, f)
+}
+
+func (b *broken) AppendSegment(_ context.Context, s ms.SegmentInfo, f ms.Fence) error {
+	return b.appendSegment(s, f)
+}
+
+func (b *broken) ReplaceSegments(_ context.Context, old []ms.SegmentInfo, merged ms.SegmentInfo, f ms.Fence) error {
+	return b.replace(old, merged, f)
+}
+
+func (b *broken) StartOffset(_ context.Context, topic string, id int32) (int64, error) {
+	return b.startOffset(topic, id)
 }
 
 func (b *broken) CommitOffset(_ context.Context, o ms.ConsumerOffset, f ms.Fence) error {

@@ -38,6 +38,8 @@ type deposit struct {
 	reader   *metastore.Store
 	holder   metastore.AgentInfo
 	contents contents
+	// log is that of partition 1, on a LogKeeper.
+	log *partitionLog
 	// terms has the newest term of each key, and brief those of briefTTL that were left to run out.
 	terms, brief []metastore.PartitionLease
 }
@@ -82,6 +84,9 @@ func (h *harness) deposit(name string, realClock bool) deposit {
 	h.release(released)
 	h.deregister(leaver)
 	d.terms = append(list(renewed, released, orphaned), d.brief...)
+	if h.keepsLog() {
+		d.log = new(h.fillLog(key(1, "")))
+	}
 	d.holder, d.contents = h.agent(name), h.contents(name)
 	return d
 }
@@ -105,6 +110,9 @@ func (h *harness) redeem(d deposit, when string) {
 	equal(h, len(d.terms), len(h.leases(metastore.LeaseFilter{Topic: name, IncludeEnded: true})),
 		"the record of every lease outlives it, so that no epoch is granted twice"+when)
 	h.holds(want, "a store neither forgets nor ends anything by itself"+when)
+	if d.log != nil {
+		h.hasLog(metastore.LeaseKey{Topic: name, Partition: 1}, *d.log, "a store keeps its logs"+when)
+	}
 	h.noBreaches(h.complete(ruleRecovery, "GetAgent through a handle that stayed open"+when, exercise{
 		call: func(ctx context.Context, s *metastore.Store) error { return errOf(s.GetAgent(ctx, name)) },
 	}, d.reader))

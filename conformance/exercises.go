@@ -39,7 +39,10 @@ type method struct {
 type exercises struct {
 	*harness
 	reads, writes, refusals []method
-	taken                   atomic.Int32
+	// readers are what reads is made of.
+	readers   []reader
+	logKeeper bool
+	taken     atomic.Int32
 }
 
 const (
@@ -52,7 +55,7 @@ func (e *exercises) readsAndWrites() []method { return slices.Concat(e.reads, e.
 // exercises fills the store, and returns methods that between them make every call of the interface.
 func (h *harness) exercises() *exercises {
 	h.Helper()
-	e := &exercises{harness: h}
+	e := &exercises{harness: h, readers: readers, logKeeper: h.keepsLog()}
 	h.heartbeat(agentAt(alice, address))
 	h.register(bob)
 	h.createTopic(orders, 2)
@@ -67,7 +70,11 @@ func (h *harness) exercises() *exercises {
 	h.addSegments(segment(0, 9), segment(10, 19), segment(20, 29))
 	h.commit(consumer, 5)
 	h.commit(metastore.LeaseKey{Topic: orders, Partition: 1, ConsumerGroup: billing}, 6)
-	for _, r := range readers {
+	if e.logKeeper {
+		startOffsetReader.change(h, -1) // so that 0 is a wrong answer
+		e.readers = append(slices.Clone(readers), startOffsetReader)
+	}
+	for _, r := range e.readers {
 		want, err := r.read(h.ctx, h.b)
 		h.ok(err, r.name+" finds what was written")
 		e.reads = append(e.reads, method{r.name, func() (exercise, error) {

@@ -17,6 +17,9 @@ func (e *exercises) optionalMethods() []method {
 	if _, err := e.a.GetPlacement(e.ctx, nil); !errors.Is(err, errors.ErrUnsupported) {
 		methods = append(methods, method{"SetPin", e.pinning})
 	}
+	if e.logKeeper {
+		methods = append(methods, method{"AppendSegment", e.appendingSegment}, method{"ReplaceSegments", e.replacingSegments})
+	}
 	return methods
 }
 

@@ -141,7 +141,7 @@ func (e *exercises) deletingSegments() (exercise, error) {
 		call: func(ctx context.Context, s *metastore.Store) error {
 			return errOf(s.DeleteSegmentsBefore(ctx, scratch, lease.Partition, 10, lease.Fence()))
 		},
-		applied: e.hasSegments(lease.LeaseKey, 0),
+		applied: func() error { return errors.Join(e.hasSegments(lease.LeaseKey, 0)(), e.startsAt(lease.LeaseKey, 10)) },
 	}, cmp.Or(err, e.a.AddSegment(e.ctx, segmentOn(lease.LeaseKey, 0, 9), metastore.Unfenced))
 }
 
@@ -264,8 +264,12 @@ func (e *exercises) refusedMethods(leading, consuming metastore.Fence) []method 
 	refused := func(name string, refusal error, call func(context.Context, *metastore.Store) error) method {
 		return method{name, func() (exercise, error) { return exercise{call: call, refusal: refusal}, nil }}
 	}
+	tried := list(raising("UpdateHighWatermark", 99), adding("AddSegment", 50, 59), trimming("DeleteSegmentsBefore", 10), committing("CommitOffset", 99))
+	if e.logKeeper {
+		tried = append(tried, appending("AppendSegment", 50, 59), replacing("ReplaceSegments", 0, 2))
+	}
 	var fenced []method
-	for _, w := range list(raising("UpdateHighWatermark", 99), adding("AddSegment", 50, 59), trimming("DeleteSegmentsBefore", 10), committing("CommitOffset", 99)) {
+	for _, w := range tried {
 		fence := leading
 		if w.ofGroup {
 			fence = consuming

@@ -17,6 +17,7 @@ var leakCases = []testCase{
 	{"CloseLeavesNoConnections", closeLeavesNoConnections},
 	{"CloseLeavesNoGoroutines", closeLeavesNoGoroutines},
 	{"DeleteTopicLeavesNoKeys", deleteTopicLeavesNoKeys},
+	{"CompactionLeavesNoKeys", withLog(compactionLeavesNoKeys)},
 	{"DeregisterAgentLeavesNoKeys", deregisterLeavesNoKeys},
 }
 
@@ -150,12 +151,24 @@ func deleteTopicLeavesNoKeys(h *harness) {
 	h.needKeyCount()
 	h.register(alice)
 	h.leavesNoKeys("a topic that is created, filled and deleted leaves no keys", func(round int) {
-		h.createTopic(orders, int32(round+1))
+		h.createTopic(orders, int32(round+2))
 		h.fill(orders, int32(round))
+		if h.keepsLog() {
+			h.fillLog(leaderOf(int32(round + 1)))
+		}
 		key := metastore.LeaseKey{Topic: orders, ConsumerGroup: "group-" + strconv.Itoa(round)}
 		h.commit(key, 1)
 		h.release(h.acquire(key, alice))
 	}, func(int) { h.deleteTopic(orders) })
+}
+
+func compactionLeavesNoKeys(h *harness) {
+	h.needKeyCount()
+	h.createTopic(orders, 1)
+	batch := func(round int) []metastore.SegmentInfo { return neighbours(leader, int64(round)*30, 3) }
+	h.leavesNoKeys("segments that are appended, replaced and trimmed leave no keys", func(round int) {
+		h.appendSegments(batch(round)...)
+	}, func(round int) { h.trim(leader, h.replace(batch(round)...).EndOffset+1) })
 }
 
 func deregisterLeavesNoKeys(h *harness) {

@@ -34,9 +34,14 @@ func (h *harness) keepsLog() bool {
 	return !errors.Is(errOf(h.a.StartOffset(h.ctx, "missing", 0)), errors.ErrUnsupported)
 }
 
+func (h *harness) needsLog(s *metastore.Store) {
+	h.Helper()
+	h.needs("LogKeeper", errOf(s.StartOffset(h.ctx, "missing", 0)))
+}
+
 func withLog(check func(*harness)) func(*harness) {
 	return func(h *harness) {
-		h.needs("LogKeeper", errOf(h.a.StartOffset(h.ctx, "missing", 0)))
+		h.needsLog(h.a)
 		check(h)
 	}
 }

@@ -19,6 +19,8 @@ type generator struct {
 	origin int64
 	// deck holds each move as often as its weight.
 	deck []move
+	// lastReplace is kept so that it can be repeated.
+	lastReplace step
 }
 
 var (

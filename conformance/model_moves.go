@@ -18,6 +18,7 @@ var moves = []struct {
 }{
 	{4, drawCreateTopic}, {3, drawUpdateTopic}, {1, drawDeleteTopic}, {4, drawTopicRead},
 	{5, drawWatermark}, {9, drawAddSegment}, {3, drawDeleteSegments}, {5, drawSegmentRead},
+	{6, drawAppend}, {4, drawReplace}, {1, drawStartOffset},
 	{7, drawCommit}, {1, drawDeleteGroup}, {4, drawOffsetRead},
 	{8, drawRegister}, {2, drawDeregister}, {4, drawAgentRead},
 	{14, drawAcquire}, {4, drawBatch}, {5, drawRelease}, {6, drawLeaseRead},
@@ -103,8 +104,9 @@ func drawWatermark(g *generator, via int) step {
 	})
 }
 
-func drawAddSegment(g *generator, via int) step {
-	key, base := g.keyOf(""), g.offset()
+// segment returns a new segment, or sometimes one that is stored, or nearly so.
+func (g *generator) segment(key metastore.LeaseKey) metastore.SegmentInfo {
+	base := g.offset()
 	if g.oneIn(3) {
 		base = g.edge(key)
 	}
@@ -118,6 +120,12 @@ func drawAddSegment(g *generator, via int) step {
 		added.Key += maybe(g, " ")
 	}
 	added.CreatedAt = g.date()
+	return added
+}
+
+func drawAddSegment(g *generator, via int) step {
+	key := g.keyOf("")
+	added := g.segment(key)
 	return guarded(g, key, func(shown metastore.Fence, fence func(side) metastore.Fence) step {
 		return telling(via, spell("AddSegment", added, shown), func(s side) error { return s.AddSegment(g.t.h.ctx, added, fence(s)) })
 	})

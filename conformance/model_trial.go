@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -63,6 +64,9 @@ func (h *harness) try(play func(*trial)) (*trial, error) {
 	return t, errors.Join(errs...)
 }
 
+// optionalCalls are left out of a sequence if the backend does not support them.
+var optionalCalls = list("UpdateTopic", "AppendSegment", "ReplaceSegments", "StartOffset")
+
 // compare makes a call on both sides, and reports whether both succeeded alike. A handle is opened
 // when it is first needed.
 func compare[T any](t *trial, via int, text string, call func(side) (T, error)) bool {
@@ -78,7 +82,7 @@ func compare[T any](t *trial, via int, text string, call func(side) (T, error)) 
 		}
 	}
 	value, err := call(side{t.handles[via], t.storeIDs})
-	if errors.Is(err, errors.ErrUnsupported) && strings.HasPrefix(text, "UpdateTopic") {
+	if name, _, _ := strings.Cut(text, "("); errors.Is(err, errors.ErrUnsupported) && slices.Contains(optionalCalls, name) {
 		t.log = t.log[:len(t.log)-1]
 		return false
 	}
@@ -147,6 +151,7 @@ func (t *trial) readAll() {
 			audit(t, spell("ListSegments", topic.Name, id, 0, 0), func(s side) ([]metastore.SegmentInfo, error) {
 				return s.ListSegments(ctx, topic.Name, id, 0, 0)
 			})
+			audit(t, spell("StartOffset", topic.Name, id), func(s side) (int64, error) { return s.StartOffset(ctx, topic.Name, id) })
 		}
 	}
 }

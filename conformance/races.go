@@ -31,6 +31,8 @@ type contest struct {
 	cascades bool
 	// scans marks a call whose requests may grow with the store, which is emptied after each trial.
 	scans bool
+	// ofLog marks a contest that needs a LogKeeper.
+	ofLog bool
 	// repeated is the refusal that the contract allows a repeat of the call, whose first try applied.
 	repeated error
 }
@@ -56,12 +58,13 @@ const (
 	aliceRecord
 	bobRecord
 	pinRecords
+	startRecord
 	// addressRecords cannot be read, so at the end an agent tries to take each address.
 	addressRecords
 )
 
 func (s scope) reads() (reads []action) {
-	for i, read := range list(getsTopic(), listsPartitions(), listsSegments(), listsOffsets(), listsLeases(), getsAgent(alice), getsAgent(bob), listsPins()) {
+	for i, read := range list(getsTopic(), listsPartitions(), listsSegments(), listsOffsets(), listsLeases(), getsAgent(alice), getsAgent(bob), listsPins(), getsStartOffset()) {
 		if s&(1<<i) != 0 {
 			reads = append(reads, read)
 		}

@@ -23,7 +23,7 @@ const (
 	pastOneTransaction = 150
 )
 
-var contests = slices.Concat(writeContests(), leaseContests(), agentContests(), topicContests(), readContests(), optionalContests())
+var contests = slices.Concat(writeContests(), leaseContests(), agentContests(), topicContests(), readContests(), optionalContests(), logContests())
 
 // founded is a setup that starts with alice, bob and the topic.
 func founded(more ...action) []action {

@@ -244,7 +244,7 @@ func (r *replay) explainsTrim(agent string, before int64, got answer) bool {
 		i := r.choose(len(doomed))
 		trims(nobody, doomed[i].EndOffset+1).do(a)
 		for _, spared := range doomed[:i] {
-			adds(nobody, spared.BaseOffset, spared.EndOffset).do(a)
+			_ = a.AddSegment(a.ctx, spared, metastore.Unfenced) // the model has just made room for it
 		}
 	}
 }

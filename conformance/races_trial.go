@@ -59,6 +59,9 @@ func (h *harness) newArena(c contest) *arena {
 		return start.Add(time.Duration(a.heldClock.Load()))
 	}))
 	a.rival = h.open(metastore.WithClock(func() time.Time { return start.Add(time.Duration(a.rivalClock.Load())) }))
+	if c.ofLog {
+		h.needsLog(a.rival)
+	}
 	return a
 }
 

@@ -18,7 +18,7 @@ const ruleFresh = "every call after an acknowledged write, on any handle, sees i
 // cutOffHandleIsNotStale finds a cache that the server keeps fresh, which a working network hides.
 func cutOffHandleIsNotStale(h *harness) {
 	p, dsn := h.needProxy()
-	h.exercises()
+	readers := h.exercises().readers
 	s := h.openAt(dsn, metastore.WithClock(h.now))
 	n := int64(0)
 	for _, fault := range []struct {
@@ -97,7 +97,7 @@ func membersAreNotStale(h *harness) {
 			return breachOf(ruleFresh, "GetAgent, through "+addresses[i], errOf(members[i].GetAgent(h.ctx, agent.ID)))
 		})...)
 	}
-	h.exercises()
+	readers := h.exercises().readers
 	for n := range int64(repeats * len(readers)) {
 		r := readers[int(n)%len(readers)]
 		before, err := r.read(h.ctx, h.a)

@@ -16,7 +16,7 @@ var needNetwork = []string{"Faults/", "LostReplies/", "StaleReads/", "Leaks/Clos
 
 // expectedSkips has, by backend, the skips beside those of longWait and cluster, which every one has.
 var expectedSkips = map[string][]string{
-	"memory":   append([]string{"Leaks/DeleteTopicLeavesNoKeys", "Leaks/DeregisterAgentLeavesNoKeys", "Reopening/NewerFormat"}, needNetwork...),
+	"memory":   append([]string{"Leaks/DeleteTopicLeavesNoKeys", "Leaks/CompactionLeavesNoKeys", "Leaks/DeregisterAgentLeavesNoKeys", "Reopening/NewerFormat"}, needNetwork...),
 	"sqlite":   needNetwork,
 	"dynamodb": {restart}, // the emulator keeps its data in memory
 }

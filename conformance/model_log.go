@@ -1,0 +1,60 @@
+package conformance
+
+import (
+	"math"
+
+	"github.com/metastore/metastore"
+)
+
+// logKey returns a partition, more often than not one that has segments.
+func (g *generator) logKey() metastore.LeaseKey {
+	key := g.keyOf("")
+	for try := 0; try < 3 && len(g.segmentsOf(key)) == 0; try++ {
+		key = g.keyOf("")
+	}
+	return key
+}
+
+// drawAppend mostly continues a log, so that there are neighbours to replace.
+func drawAppend(g *generator, via int) step {
+	key := g.logKey()
+	added := g.segment(key)
+	if stored := g.segmentsOf(key); len(stored) > 0 && !g.oneIn(3) {
+		added.BaseOffset = min(stored[len(stored)-1].EndOffset, math.MaxInt64-3) + 1
+		added.EndOffset = added.BaseOffset + g.Int64N(2)
+	}
+	return guarded(g, key, func(shown metastore.Fence, fence func(side) metastore.Fence) step {
+		return telling(via, spell("AppendSegment", added, shown), func(s side) error { return s.AppendSegment(g.t.h.ctx, added, fence(s)) })
+	})
+}
+
+// drawReplace mostly names stored neighbours. Sometimes it repeats the last replace.
+func drawReplace(g *generator, via int) step {
+	if g.lastReplace != nil && g.oneIn(5) {
+		return g.lastReplace
+	}
+	key := g.logKey()
+	old := list(g.segment(key))
+	if stored := g.segmentsOf(key); len(stored) > 0 && !g.oneIn(8) {
+		stored = stored[pick(g, 0, g.IntN(len(stored))):]
+		n := 1
+		for n < len(stored) && stored[n].BaseOffset-1 == stored[n-1].EndOffset && !g.oneIn(5) {
+			n++
+		}
+		old = stored[:n]
+		changed := &old[g.IntN(n)]
+		changed.CreatedAt = g.date()
+		changed.Key += pick(g, "", "", "", " ")
+	}
+	merged := g.segment(key)
+	merged.BaseOffset, merged.EndOffset = old[0].BaseOffset, old[len(old)-1].EndOffset
+	g.lastReplace = guarded(g, key, func(shown metastore.Fence, fence func(side) metastore.Fence) step {
+		return telling(via, spell("ReplaceSegments", old, merged, shown), func(s side) error { return s.ReplaceSegments(g.t.h.ctx, old, merged, fence(s)) })
+	})
+	return g.lastReplace
+}
+
+func drawStartOffset(g *generator, via int) step {
+	key := g.keyOf("")
+	return asking(via, spell("StartOffset", key.Topic, key.Partition), func(s side) (int64, error) { return s.StartOffset(g.t.h.ctx, key.Topic, key.Partition) })
+}
