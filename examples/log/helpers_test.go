@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+)
+
+const topic = "events"
+
+// patience is far more than anything takes, to allow for a loaded machine.
+const patience = 2 * time.Minute
+
+// eventually waits until check returns nil, and otherwise ends the test with its last error.
+func eventually(t *testing.T, check func(context.Context) error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		err := check(ctx)
+		if err == nil {
+			return
+		}
+		if sleep(ctx, pause) != nil {
+			t.Fatalf("still after %v: %v", patience, err)
+		}
+	}
+}
+
+func topicFolder(t *testing.T, store *metastore.Store, dir string) string {
+	t.Helper()
+	found, err := store.GetTopic(t.Context(), topic)
+	require.NoError(t, err)
+	return filepath.Join(dir, found.Config[folderKey])
+}
+
+// files returns the names in the topic's folder, sorted.
+func files(t *testing.T, store *metastore.Store, dir string) (names []string) {
+	t.Helper()
+	entries, err := os.ReadDir(topicFolder(t, store, dir))
+	require.NoError(t, err)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// awaitNoOrphans waits until the folder has just the files that the index names, and returns the index.
+func awaitNoOrphans(t *testing.T, store *metastore.Store, dir string) (index []metastore.SegmentInfo) {
+	t.Helper()
+	eventually(t, func(ctx context.Context) error {
+		partitions, err := store.ListPartitions(ctx, topic)
+		require.NoError(t, err)
+		var named []string
+		index = nil
+		for _, partition := range partitions {
+			segments, err := store.ListSegments(ctx, topic, partition.ID, 0, 0)
+			require.NoError(t, err)
+			for _, segment := range segments {
+				index, named = append(index, segment), append(named, segment.Key)
+			}
+		}
+		slices.Sort(named)
+		if present := files(t, store, dir); !slices.Equal(present, named) {
+			return fmt.Errorf("the index names %v, but the folder has %v", named, present)
+		}
+		return nil
+	})
+	return index
+}

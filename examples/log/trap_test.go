@@ -1,0 +1,68 @@
+//go:build unix
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/metastore/metastore"
+)
+
+// moment is where in a call of the store a process stops. Before a write, its file is on disk and the
+// index does not know it. After it, no producer has been answered and no replaced file removed.
+type moment string
+
+const before, during, after moment = "before", "during", "after"
+
+// trapper is an Observer that stops its own process, with SIGSTOP, in the next call of an operation.
+type trapper struct {
+	traps sync.Map // from an operation to its moment
+}
+
+// follow sets a trap for each line, such as "ReplaceSegments before".
+func (tr *trapper) follow(input io.Reader) {
+	for lines := bufio.NewScanner(input); lines.Scan(); {
+		var operation string
+		var at moment
+		if _, err := fmt.Sscan(lines.Text(), &operation, &at); err != nil {
+			panic(err)
+		}
+		tr.traps.Store(operation, at)
+	}
+}
+
+func (tr *trapper) StoreCall(ctx context.Context, _, operation string) (context.Context, func(error)) {
+	switch at, _ := tr.traps.LoadAndDelete(operation); at {
+	case before:
+		freeze()
+		// The coordinator ends ctx when the process wakes. Without that, only the fence stops the write.
+		return context.WithoutCancel(ctx), func(err error) { fmt.Println("fenced:", errors.Is(err, metastore.ErrFenced), err) }
+	case during:
+		time.AfterFunc(rand.N(3*time.Millisecond), freeze)
+	case after:
+		return ctx, func(error) { freeze() }
+	}
+	return ctx, func(error) {}
+}
+
+// freeze returns when the process is continued. It waits for that, since its thread can outrun the stop.
+func freeze() {
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	defer signal.Stop(continued)
+	fmt.Println("trapped")
+	if err := syscall.Kill(os.Getpid(), syscall.SIGSTOP); err != nil {
+		panic(err)
+	}
+	<-continued
+}
