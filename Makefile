@@ -29,7 +29,7 @@ test-compose:
 	scripts/test-compose.sh
 
 chaos:
-	METASTORE_TEST_CHAOS=full $(MATRIX) exec go run ./internal/testing/chaos/report -count=1 -timeout=60m -parallel=16 ./internal/testing/chaos
+	METASTORE_TEST_CHAOS=full $(MATRIX) exec go run ./internal/testing/chaos/report -count=1 -timeout=60m -p=1 -parallel=16 ./internal/testing/chaos ./examples/log
 
 bench:
 	$(MATRIX) exec go test -C internal/testing/bench -run='^$$' -bench='$(BENCH)' -benchtime=$(ROUNDS)x -count=$(COUNT) -timeout=2h

@@ -77,7 +77,7 @@ func (l *leader) expire(ctx context.Context, segments []metastore.SegmentInfo) (
 	if err != nil || n == 0 {
 		return segments, err
 	}
-	return segments[n:], l.retire(ctx, segments[:n], func() error {
+	return segments[n:], l.retire(ctx, segments[:n], func(ctx context.Context) error {
 		_, err := l.store.DeleteSegmentsBefore(ctx, l.topic, l.fence.Partition, segments[n-1].EndOffset+1, l.fence)
 		return err
 	})
@@ -93,11 +93,11 @@ func (l *leader) merge(ctx context.Context, old []metastore.SegmentInfo) error {
 		return err
 	}
 	merged.ID = mergedID
-	return l.retire(ctx, old, func() error { return l.store.ReplaceSegments(ctx, old, merged, l.fence) })
+	return l.retire(ctx, old, func(ctx context.Context) error { return l.store.ReplaceSegments(ctx, old, merged, l.fence) })
 }
 
 // retire settles a write that takes segments out of the index, and only then removes their files.
-func (l *leader) retire(ctx context.Context, segments []metastore.SegmentInfo, write func() error) error {
+func (l *leader) retire(ctx context.Context, segments []metastore.SegmentInfo, write func(context.Context) error) error {
 	err := settle(ctx, write)
 	for i := 0; i < len(segments) && err == nil; i++ {
 		err = l.folder.remove(segments[i].Key)

@@ -118,12 +118,17 @@ func (c *cluster) inject(f fault) {
 	_, err := fmt.Fprintln(victim.Input, f.operation, f.at)
 	require.NoError(t, err)
 	c.await(victim, "trapped")
+	var status syscall.WaitStatus
+	_, err = syscall.Wait4(victim.Process.Pid, &status, syscall.WUNTRACED, nil)
+	require.NoError(t, err)
+	require.True(t, status.Stopped())
 	if f.signal == syscall.SIGKILL {
 		c.kill(victim)
 		eventually(t, func(ctx context.Context) error { return c.ledWithout(ctx, victim) })
 		c.add()
 		return
 	}
+	time.Sleep(c.session())
 	blocked := false
 	eventually(t, func(ctx context.Context) error {
 		err := c.ledWithout(ctx, victim)

@@ -157,18 +157,21 @@ func (l *leader) commit(ctx context.Context, records []record) error {
 	if err != nil {
 		return err
 	}
-	if err := settle(ctx, func() error { return l.store.AppendSegment(ctx, segment, l.fence) }); err != nil {
-		return err
+	err = settle(ctx, func(ctx context.Context) error { return l.store.AppendSegment(ctx, segment, l.fence) })
+	if err == nil {
+		l.next.Store(segment.EndOffset + 1)
 	}
-	l.next.Store(segment.EndOffset + 1)
-	return nil
+	return err
 }
 
 // settle repeats a write while its outcome is unknown. Looking in the index would settle nothing,
 // because the write may yet arrive.
-func settle(ctx context.Context, write func() error) error {
+func settle(ctx context.Context, write func(context.Context) error) error {
 	for {
-		if err := write(); !errors.Is(err, metastore.ErrUnavailable) {
+		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
+		err := write(attempt)
+		cancel()
+		if !errors.Is(err, metastore.ErrUnavailable) && !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
 		if err := sleep(ctx, 100*time.Millisecond); err != nil {
