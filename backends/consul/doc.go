@@ -17,6 +17,7 @@
 //	watermarks/TOPIC/P          absent means 0
 //	segments/TOPIC/P/END        a segment, under its EndOffset
 //	pages/TOPIC/P/{index,tail,END}  the EndOffsets, in sorted pages
+//	pages/TOPIC/P/start         the start offset; absent means 0
 //	offsets/TOPIC/SCOPE/P       a committed offset
 //	leases/TOPIC/SCOPE/P        the newest term, locked by its holder's session
 //	agents/AGENT                the agent and its last heartbeat
@@ -58,7 +59,9 @@
 // blocking queries (see notifier).
 //
 // Consul lists by prefix only, so each partition has a two-level index of its segments, changed in
-// the transaction that changes them. See page.
+// the transaction that changes them. See page. A replace joins the pages that it leaves less than half
+// full, so it never touches more than three, and fits in one transaction. A list reads one page at a
+// time, and drops what it has found if the next page shows that to have been merged or trimmed.
 //
 // # Connections
 //

@@ -41,6 +41,9 @@ func writeSteps(t *testing.T, store *metastore.Store) []step {
 	commit := func() error {
 		return store.CommitOffset(ctx, metastore.ConsumerOffset{Topic: "orders", ConsumerGroup: "g"}, consuming.Fence())
 	}
+	replace := func() error {
+		return store.ReplaceSegments(ctx, []metastore.SegmentInfo{segment(10, 19), segment(20, 29)}, segment(10, 29), leading.Fence())
+	}
 	return []step{
 		{"create", 1, 1, func() error { return errOf(store.CreateTopic(ctx, metastore.Topic{Name: "orders", PartitionCount: 1})) }},
 		{"update", 1, 1, func() error {
@@ -59,6 +62,16 @@ func writeSteps(t *testing.T, store *metastore.Store) []step {
 		{"watermark", 0, 1, func() error { return store.UpdateHighWatermark(ctx, "orders", 0, 2, leading.Fence()) }},
 		{"add segment", 1, 1, func() error { return store.AddSegment(ctx, segment(0, 9), leading.Fence()) }},
 		{"find segment", 2, 0, func() error { return errOf(store.FindSegmentForOffset(ctx, "orders", 0, 5)) }},
+		{"append segment", 1, 1, func() error { return store.AppendSegment(ctx, segment(10, 19), leading.Fence()) }},
+		{"replace one segment", 1, 1, func() error {
+			return store.ReplaceSegments(ctx, []metastore.SegmentInfo{segment(0, 9)}, moved(segment(0, 9)), leading.Fence())
+		}},
+		{"add a segment to merge", 1, 1, func() error { return store.AddSegment(ctx, segment(20, 29), leading.Fence()) }},
+		{"append a stored segment", 2, 1, func() error { return store.AppendSegment(ctx, segment(20, 29), leading.Fence()) }},
+		{"repeat an append", 2, 0, func() error { return store.AppendSegment(ctx, segment(20, 29), leading.Fence()) }},
+		{"replace segments", 1, 1, replace},
+		{"repeat a replace", 1, 0, replace},
+		{"start offset", 1, 0, func() error { return errOf(store.StartOffset(ctx, "orders", 0)) }},
 		{"delete segments", 1, 1, func() error { return errOf(store.DeleteSegmentsBefore(ctx, "orders", 0, 10, leading.Fence())) }},
 		{"get lease", 2, 0, func() error { return errOf(store.GetPartitionLease(ctx, leader)) }},
 		{"list leases", 1, 0, func() error { return errOf(store.ListPartitionLeases(ctx, metastore.LeaseFilter{})) }},

@@ -88,6 +88,15 @@ func (l layout) watermarkKey(topic string, partition int32) string {
 	return l.dir(watermarks, topic) + partitionName(partition) + suffix
 }
 
+func (l layout) segmentKey(topic string, partition int32, end int64) string {
+	return l.partitionDir(segments, topic, partition) + offsetName(end)
+}
+
+// startKey is among the pages, because the first release's DeleteTopic removes that folder too.
+func (l layout) startKey(topic string, partition int32) string {
+	return l.partitionDir(pages, topic, partition) + "start" + suffix
+}
+
 func (l layout) partitionDir(f folder, topic string, partition int32) string {
 	return l.dir(f, topic) + partitionName(partition) + "/"
 }

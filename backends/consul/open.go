@@ -65,6 +65,7 @@ var (
 	_ metastore.LeaseReleaser   = (*backend)(nil)
 	_ metastore.AgentFinder     = (*backend)(nil)
 	_ metastore.SessionKeeper   = (*backend)(nil)
+	_ metastore.LogKeeper       = (*backend)(nil)
 	_ metastore.Notifier        = (*backend)(nil)
 	_ metastore.PlacementKeeper = (*backend)(nil)
 )

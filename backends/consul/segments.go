@@ -12,8 +12,8 @@ import (
 	"github.com/metastore/metastore/driver"
 )
 
-// deletesPerStep leaves room for a fence's two checks and a page's three operations.
-const deletesPerStep = maxOps - 5
+// deletesPerStep leaves room for a fence's two checks, a page's three operations and the start offset.
+const deletesPerStep = maxOps - 6
 
 type segmentRecord struct {
 	ID          string    `json:"id,omitempty"`
@@ -30,11 +30,8 @@ type segmentRecord struct {
 
 func (r segmentRecord) info() metastore.SegmentInfo { return metastore.SegmentInfo(r) }
 
-func (b *backend) segmentKey(topic string, partition int32, end int64) string {
-	return b.partitionDir(segments, topic, partition) + offsetName(end)
-}
-
-// fetch returns the segments of some of a page's ends, as they were when the page was read.
+// fetch returns the segments of some of a page's ends, as they were when the page was read. It makes
+// no request for those that were read with the page.
 func (b *backend) fetch(ctx context.Context, topic string, partition int32, p page, ends []int64) ([]metastore.SegmentInfo, error) {
 	var found []metastore.SegmentInfo
 	for some := range slices.Chunk(ends, maxReads) {
@@ -42,12 +39,15 @@ func (b *backend) fetch(ctx context.Context, topic string, partition int32, p pa
 		for i, end := range some {
 			keys[i] = b.segmentKey(topic, partition, end)
 		}
-		v, err := b.read(ctx, keys...)
-		if err != nil {
-			return nil, err
+		v := p.view
+		if slices.ContainsFunc(keys, func(key string) bool { return v[key] == nil }) {
+			var err error
+			if v, err = b.read(ctx, keys...); err != nil {
+				return nil, err
+			}
 		}
 		for _, key := range keys {
-			// A segment never changes, so one that is no younger than the page is the one that the page lists.
+			// A segment's key is never overwritten, so one that is no younger than the page is the one that the page lists.
 			if v[key] == nil || v[key].CreateIndex > p.view[p.key].ModifyIndex && !b.pageUnchanged(ctx, p) {
 				return nil, driver.ErrAgain
 			}
@@ -69,10 +69,21 @@ func (b *backend) pageUnchanged(ctx context.Context, p page) bool {
 }
 
 func (b *backend) AddSegment(ctx context.Context, segment metastore.SegmentInfo, fence metastore.Fence) error {
+	return b.add(ctx, segment, fence)
+}
+
+func (b *backend) AppendSegment(ctx context.Context, segment metastore.SegmentInfo, fence metastore.Fence) error {
+	watermark := b.watermarkKey(segment.Topic, segment.Partition)
+	defer b.hints.forget([]string{watermark})
+	return b.add(ctx, segment, fence, watermark)
+}
+
+// add stores a segment, and in the same transaction raises the offsets under some keys to one past its end.
+func (b *backend) add(ctx context.Context, segment metastore.SegmentInfo, fence metastore.Fence, raised ...string) error {
 	segment.CreatedAt = driver.OrNow(segment.CreatedAt, b.now())
 	topic, partition := segment.Topic, segment.Partition
 	return b.retry(ctx, func(ctx context.Context) error {
-		p, checks, err := b.findPage(ctx, topic, partition, segment.BaseOffset, fence)
+		p, checks, err := b.findPage(ctx, topic, partition, segment.BaseOffset, fence, raised...)
 		if err != nil {
 			return err
 		}
@@ -81,13 +92,65 @@ func (b *backend) AddSegment(ctx context.Context, segment metastore.SegmentInfo,
 		if err != nil {
 			return err
 		}
-		if store, err := driver.PlaceSegment(segment, next); !store {
+		store, err := driver.PlaceSegment(segment, next)
+		if err != nil {
 			return err
 		}
-		// The swap of the page keeps the verdict of driver.PlaceSegment: an overlapping segment would
-		// have rewritten that page.
-		ops := append(checks, set(b.segmentKey(topic, partition, segment.EndOffset), encode(segmentRecord(segment))))
-		_, err = b.commit(ctx, append(ops, p.insert(segment.EndOffset)...)...)
+		ops, err := p.view.raise(segment.EndOffset+1, raised...)
+		if err != nil || !store && len(ops) == 0 {
+			return err
+		}
+		// The swap or check of the page keeps the verdict of driver.PlaceSegment: a write that changed
+		// it would have rewritten that page.
+		if store {
+			ops = slices.Concat(ops, p.insert(segment.EndOffset), []*api.KVTxnOp{b.putSegment(segment)})
+		} else {
+			ops = append(ops, p.view.check(p.key))
+		}
+		_, err = b.commit(ctx, append(checks, ops...)...)
+		return err
+	})
+}
+
+func (l layout) putSegment(s metastore.SegmentInfo) *api.KVTxnOp {
+	return set(l.segmentKey(s.Topic, s.Partition, s.EndOffset), encode(segmentRecord(s)))
+}
+
+// ReplaceSegments reads the old segments with their pages. A second read would give the appends to a busy
+// tail the time to fail its check again and again.
+func (b *backend) ReplaceSegments(ctx context.Context, old []metastore.SegmentInfo, merged metastore.SegmentInfo, fence metastore.Fence) error {
+	topic, partition := merged.Topic, merged.Partition
+	keys := make([]string, len(old))
+	for i, s := range old {
+		keys[i] = b.segmentKey(topic, partition, s.EndOffset)
+	}
+	return b.retry(ctx, func(ctx context.Context) error {
+		run, ops, err := b.findPages(ctx, topic, partition, merged.BaseOffset, pagesPerReplace, fence, keys)
+		if err != nil {
+			return err
+		}
+		var next []metastore.SegmentInfo
+		for _, p := range run {
+			later := p.from(merged.BaseOffset)
+			some, err := b.fetch(ctx, topic, partition, p, later[:min(len(old)-len(next), len(later))])
+			if err != nil {
+				return err
+			}
+			next = append(next, some...)
+		}
+		if last := run[len(run)-1]; len(next) < len(old) && !last.isTail() {
+			return foreign(last.key) // it is below minPageSize
+		}
+		filled, store, err := driver.PlaceReplacement(old, merged, next)
+		if !store {
+			return err
+		}
+		// The merged segment has the last old one's key, which is removed with the others. Its new
+		// CreateIndex then tells a reader of either release that the page it holds is out of date.
+		for _, key := range keys {
+			ops = append(ops, remove(key))
+		}
+		_, err = b.commit(ctx, append(append(ops, b.putSegment(filled)), collapse(run, merged)...)...)
 		return err
 	})
 }
@@ -102,11 +165,23 @@ func (b *backend) ListSegments(ctx context.Context, topic string, partition int3
 	var found []metastore.SegmentInfo
 	err := b.eachPage(ctx, topic, partition, metastore.Unfenced, &from, func(ctx context.Context, p page, _ []*api.KVTxnOp) (bool, error) {
 		ends := p.from(from)
+		if p.at == 0 && len(ends) == len(p.ends) {
+			found = nil // nothing is left below this page, and a trim may have gone on into it
+		}
 		some, err := b.fetch(ctx, topic, partition, p, ends[:min(limit-len(found), len(ends))])
-		if found = append(found, some...); err != nil || p.isTail() || len(found) == limit || p.index[p.at] == math.MaxInt64 {
+		if err != nil || len(some) == 0 {
 			return false, err
 		}
-		from = p.index[p.at] + 1
+		// Since the last page was read, its last segments may have been merged into this page's first.
+		for len(found) > 0 && found[len(found)-1].EndOffset >= some[0].BaseOffset {
+			found = found[:len(found)-1]
+		}
+		found = append(found, some...)
+		end := some[len(some)-1].EndOffset
+		if len(found) == limit || end == math.MaxInt64 || p.isTail() && len(some) == len(ends) {
+			return false, nil
+		}
+		from = end + 1
 		return true, nil
 	})
 	return found, err
@@ -125,6 +200,7 @@ func (b *backend) allSegments(ctx context.Context, topic string, partition int32
 }
 
 func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (deleted int, err error) {
+	start := b.startKey(topic, partition)
 	err = b.eachPage(ctx, topic, partition, fence, new(int64(0)), func(ctx context.Context, p page, ops []*api.KVTxnOp) (bool, error) {
 		expired := len(p.ends) - len(p.from(offset))
 		n := min(expired, deletesPerStep)
@@ -134,22 +210,30 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 		for _, end := range p.ends[:n] {
 			ops = append(ops, remove(b.segmentKey(topic, partition, end)))
 		}
-		if _, err := b.commit(ctx, append(ops, p.drop(n)...)...); err != nil {
+		raise, err := p.view.raise(p.ends[n-1]+1, start)
+		if err != nil {
+			return false, err
+		}
+		if _, err := b.commit(ctx, slices.Concat(ops, p.drop(n), raise)...); err != nil {
 			return false, err
 		}
 		deleted += n
 		return n < expired || n == len(p.ends) && !p.isTail(), nil
-	})
+	}, start)
 	return deleted, err
 }
 
+func (b *backend) StartOffset(ctx context.Context, topic string, partition int32) (int64, error) {
+	return b.readOffset(ctx, topic, partition, b.startKey(topic, partition))
+}
+
 // eachPage gives step the page for *offset and the fence's checks, for as long as it asks for more.
-// It does not carry on into a new topic of the same name.
-func (b *backend) eachPage(ctx context.Context, topic string, partition int32, fence metastore.Fence, offset *int64, step func(context.Context, page, []*api.KVTxnOp) (more bool, err error)) (err error) {
+// The page's view also has the further keys. It does not carry on into a new topic of the same name.
+func (b *backend) eachPage(ctx context.Context, topic string, partition int32, fence metastore.Fence, offset *int64, step func(context.Context, page, []*api.KVTxnOp) (more bool, err error), further ...string) (err error) {
 	topicID := ""
 	for more := true; more && err == nil; {
 		err = b.retry(ctx, func(ctx context.Context) error {
-			p, checks, err := b.findPage(ctx, topic, partition, *offset, fence)
+			p, checks, err := b.findPage(ctx, topic, partition, *offset, fence, further...)
 			if err != nil {
 				return err
 			}

@@ -143,16 +143,20 @@ func (b *backend) DeleteTopic(ctx context.Context, name string) error {
 }
 
 func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
-	key := b.watermarkKey(topic, partition)
+	watermark, err := b.readOffset(ctx, topic, partition, b.watermarkKey(topic, partition))
+	return metastore.Partition{Topic: topic, ID: partition, HighWatermark: watermark}, err
+}
+
+// readOffset returns the offset under one of a partition's keys, or 0 if there is none. The partition must exist.
+func (b *backend) readOffset(ctx context.Context, topic string, partition int32, key string) (int64, error) {
 	v, err := b.read(ctx, b.key(topicHeaders, topic), key)
 	if err == nil {
 		_, err = b.headerFor(v, topic, partition)
 	}
 	if err != nil {
-		return metastore.Partition{}, err
+		return 0, err
 	}
-	watermark, err := decode[int64](v, key)
-	return metastore.Partition{Topic: topic, ID: partition, HighWatermark: watermark}, err
+	return decode[int64](v, key)
 }
 
 func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
@@ -183,10 +187,11 @@ func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partiti
 		if err != nil {
 			return nil, err
 		}
-		if watermark, err := decode[int64](v, key); err != nil || watermark >= offset {
+		ops, err := v.raise(offset, key)
+		if len(ops) == 0 {
 			return nil, err
 		}
-		return append(checks, v.swap(key, encode(offset))), nil
+		return append(checks, ops...), nil
 	}
 	return b.update(ctx, append(b.fenceKeys(topic, fence), key), anyHints, raise)
 }

@@ -72,6 +72,16 @@ func (v view) swap(key string, value []byte) *api.KVTxnOp {
 	return op
 }
 
+// swapAnew is like swap, but gives the key a new index even if its value stays the same. Consul skips
+// a write that changes nothing, so this one counts up the key's flags.
+func (v view) swapAnew(key string, value []byte) *api.KVTxnOp {
+	op := v.swap(key, value)
+	if pair := v[key]; pair != nil {
+		op.Flags = pair.Flags + 1
+	}
+	return op
+}
+
 // swapLocked is like swap, but leaves the key locked by a session, or unlocked if session is "".
 func (v view) swapLocked(key string, value []byte, session string) []*api.KVTxnOp {
 	holder := v.session(key)
@@ -86,6 +96,21 @@ func (v view) swapLocked(key string, value []byte, session string) []*api.KVTxnO
 		ops = append(ops, &api.KVTxnOp{Verb: api.KVLock, Key: key, Value: value, Session: session})
 	}
 	return ops
+}
+
+// raise returns the swaps that bring the offsets under some keys up to an offset. One that is high
+// enough needs no check, since it never falls.
+func (v view) raise(offset int64, keys ...string) (ops []*api.KVTxnOp, _ error) {
+	for _, key := range keys {
+		stored, err := decode[int64](v, key)
+		if err != nil {
+			return nil, err
+		}
+		if stored < offset {
+			ops = append(ops, v.swap(key, encode(offset)))
+		}
+	}
+	return ops, nil
 }
 
 func set(key string, value []byte) *api.KVTxnOp {
