@@ -77,6 +77,8 @@ func (p *proxy) measure(do func() error) cost {
 		factor := 1.0
 		if c.isPoll() {
 			factor = 0.5
+		} else if c.op == "TransactGetItems" {
+			factor = 2
 		}
 		for _, size := range before {
 			total.readUnits += factor * float64(units(size, 4<<10))

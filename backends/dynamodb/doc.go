@@ -38,7 +38,10 @@
 //
 // DynamoDB applies a transaction one item at a time, and plain reads can see that. So a reader checks
 // a topic's record against its header, and an agent's against its registration (pairs.go), and a
-// list of segments against the partition's lease item (segment_state.go).
+// list of segments against the partition's lease item (segment_list.go).
+//
+// The watermark and the start offset are in the lease item, so an append or a trim needs no further
+// item. Every release changes that item only by naming attributes, and so keeps those it does not know.
 //
 // A session's heartbeat is conditional on the whole metadata that it replaces, so it holds whichever
 // release wrote the record last. A pin is written in a transaction that checks its topic's header,

@@ -72,9 +72,7 @@ func story(ctx context.Context, s *metastore.Store) []step {
 		return func() error { return errOf(s.AcquirePartitionLeases(ctx, testenv.Keys("orders", "h", 10), "a", ttl)) }
 	}
 	add := func(base int64) func() error {
-		return func() error {
-			return s.AddSegment(ctx, metastore.SegmentInfo{Topic: "orders", BaseOffset: base, EndOffset: base + 9}, term(leader).Fence())
-		}
+		return func() error { return s.AddSegment(ctx, segment(base, base+9), term(leader).Fence()) }
 	}
 	commit := func(partition int32, fence func() metastore.Fence) func() error {
 		return func() error {
@@ -137,8 +135,11 @@ func story(ctx context.Context, s *metastore.Store) []step {
 		{"ListPartitions", func() error { return errOf(s.ListPartitions(ctx, "orders")) }},
 		{"AddSegment, first", add(0)},
 		{"AddSegment", add(10)},
-		{"DeleteSegmentsBefore, 1 segment", func() error { return errOf(s.DeleteSegmentsBefore(ctx, "orders", 0, 10, term(leader).Fence())) }},
+		{"AppendSegment", func() error { return s.AppendSegment(ctx, segment(20, 29), term(leader).Fence()) }},
+		{"ReplaceSegments, 2 segments", func() error { return s.ReplaceSegments(ctx, tens(10, 20), segment(10, 29), term(leader).Fence()) }},
 		{"ListSegments", func() error { return errOf(s.FindSegmentForOffset(ctx, "orders", 0, 15)) }},
+		{"DeleteSegmentsBefore, 1 segment", func() error { return errOf(s.DeleteSegmentsBefore(ctx, "orders", 0, 10, term(leader).Fence())) }},
+		{"StartOffset", func() error { return errOf(s.StartOffset(ctx, "orders", 0)) }},
 		{"ReleasePartitionLease", func() error { return s.ReleasePartitionLease(ctx, term(leader)) }},
 		{"ReleasePartitionLeases, 10", func() error {
 			var leases []metastore.PartitionLease

@@ -24,11 +24,7 @@ func leaseKeyOf(topic string, leaseItem item) metastore.LeaseKey {
 func (b *backend) writeLeaseItem(ctx context.Context, k metastore.LeaseKey, fence metastore.Fence, c change) error {
 	return driver.Retry(ctx, func() error {
 		if fence == metastore.Unfenced {
-			h, stored, err := b.readLeaseItem(ctx, k)
-			if err != nil {
-				return err
-			}
-			return b.writeUnfenced(ctx, h, k, stored, c)
+			return b.writeUnfenced(ctx, k, func(item) change { return c })
 		}
 		h, err := b.readHeader(ctx, k.Topic)
 		if err != nil {
@@ -68,12 +64,18 @@ func (b *backend) checkFence(ctx context.Context, h topicHeader, fence metastore
 	return driver.CheckFence(fence, h.id, found.number("epoch"))
 }
 
-// writeUnfenced updates a lease item that has just been read as stored, or creates it if that is nil.
-func (b *backend) writeUnfenced(ctx context.Context, h topicHeader, k metastore.LeaseKey, stored item, c change) error {
+// writeUnfenced reads a lease item and applies the change that it calls for, which creates the item if
+// there is none.
+func (b *backend) writeUnfenced(ctx context.Context, k metastore.LeaseKey, changeFor func(stored item) change) error {
+	h, stored, err := b.readLeaseItem(ctx, k)
+	if err != nil {
+		return err
+	}
+	c := changeFor(stored)
 	if stored == nil {
 		return b.transact(ctx, h.existsCheck(), c.on(leaseItemKey(h.id, k), ifAbsent, nil))
 	}
-	_, err := b.update(ctx, c.on(leaseItemKey(h.id, k), ifPresent, nil))
+	_, err = b.update(ctx, c.on(leaseItemKey(h.id, k), ifPresent, nil))
 	return err
 }
 

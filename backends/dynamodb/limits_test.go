@@ -96,6 +96,7 @@ func (c *call) isPoll() bool {
 func (c *call) check() error {
 	most, allowed := map[string]int{
 		"DescribeTable": 0, "DescribeTimeToLive": 0, "CreateTable": 0, "Query": 0, "GetItem": 1, "UpdateItem": 1, "BatchGetItem": 100, "BatchWriteItem": 25, "TransactWriteItems": 100,
+		"TransactGetItems": 100,
 	}[c.op]
 	keys := c.keys()
 	switch {

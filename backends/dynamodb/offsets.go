@@ -29,11 +29,7 @@ func (b *backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, 
 	k, values := driver.OffsetKey(o), item{"offset": number(o.Offset), "metadata": text(o.Metadata), "now": instant(b.now())}
 	return driver.Retry(ctx, func() error {
 		if fence == metastore.Unfenced {
-			h, stored, err := b.readLeaseItem(ctx, k)
-			if err != nil {
-				return err
-			}
-			return b.writeUnfenced(ctx, h, k, stored, offsetChange(stored, update, values))
+			return b.writeUnfenced(ctx, k, func(stored item) change { return offsetChange(stored, update, values) })
 		}
 		fenced := leaseItemKey(fence.TopicID, k)
 		found, err := b.getWhole(ctx, []key{headerKey(k.Topic)}, fenced)

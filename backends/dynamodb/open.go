@@ -57,6 +57,7 @@ var (
 	_ metastore.SessionKeeper   = (*backend)(nil)
 	_ metastore.Notifier        = (*backend)(nil)
 	_ metastore.PlacementKeeper = (*backend)(nil)
+	_ metastore.LogKeeper       = (*backend)(nil)
 )
 
 // New opens a store on a client that the service already has. The store's own requests bypass the

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,27 +18,45 @@ import (
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
-// tear makes a call of which only one item of the transaction applies. The others apply when finish
-// is called, or just before the tenth later request, which only a reader that is waiting makes.
+// tear makes a call of which only one item of the transaction applies, as tearAfter does.
 func (p *proxy) tear(first int, write func() error) (finish func()) {
+	return p.tearAfter(func(i int) bool { return i == first }, write)
+}
+
+// tearAfter makes a call of which only the early items of the transaction apply. The others apply when
+// finish is called, or once another transaction has been refused for naming one of them, or just
+// before the tenth later request, which only a reader that is waiting makes.
+func (p *proxy) tearAfter(early func(i int) bool, write func() error) (finish func()) {
 	var later atomic.Int32
+	var locked sync.Map
 	p.inject(func(c *call) reply {
 		if c.op != "TransactWriteItems" {
 			return c.forward()
 		}
 		var in struct{ TransactItems []json.RawMessage }
 		assert.NoError(p.t, json.Unmarshal(c.body, &in))
-		apply := func(actions ...json.RawMessage) {
+		actions := map[bool][]json.RawMessage{}
+		for i, k := range c.keys() {
+			if actions[early(i)] = append(actions[early(i)], in.TransactItems[i]); !early(i) {
+				locked.Store(string(encode(k)), true)
+			}
+		}
+		apply := func(actions []json.RawMessage) {
 			assert.Equal(p.t, http.StatusOK, c.send(c.op, encode(map[string][]json.RawMessage{"TransactItems": actions})).status)
 		}
-		apply(in.TransactItems[first])
+		apply(actions[true])
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		finish = sync.OnceFunc(func() { apply(append(in.TransactItems[:first], in.TransactItems[first+1:]...)...) })
+		finish = sync.OnceFunc(func() { apply(actions[false]); locked.Clear() })
 		return refusal("AccessDeniedException", "the caller is not to go on")
 	})
 	require.Error(p.t, write())
 	p.inject(func(c *call) reply {
+		isLocked := func(k attributes) bool { _, ok := locked.Load(string(encode(k))); return ok }
+		if c.TransactItems != nil && slices.ContainsFunc(c.keys(), isLocked) {
+			finish()
+			return cancellation("TransactionConflict")
+		}
 		if later.Add(1) == 10 {
 			finish()
 		}

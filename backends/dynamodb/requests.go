@@ -75,6 +75,27 @@ func (b *backend) getAll(ctx context.Context, keys ...key) (map[key]item, error)
 	return found, nil
 }
 
+// getSettled reads items again, in order, once no transaction is under way on them: DynamoDB refuses
+// a transactional read until then, and send repeats it. An item that has gone is nil.
+func (b *backend) getSettled(ctx context.Context, items []item) ([]item, error) {
+	const step = 25 // The service takes 100, but emulators keep its earlier limit.
+	var settled []item
+	for part := range slices.Chunk(items, step) {
+		in := &ddb.TransactGetItemsInput{}
+		for _, it := range part {
+			in.TransactItems = append(in.TransactItems, types.TransactGetItem{Get: &types.Get{TableName: &b.table, Key: it.key().item()}})
+		}
+		out, err := send(ctx, b, reading, in, b.client.TransactGetItems)
+		if err != nil {
+			return nil, err
+		}
+		for _, response := range out.Responses {
+			settled = append(settled, response.Item)
+		}
+	}
+	return settled, nil
+}
+
 // span selects items of one partition key, by a condition on the sort key that may use :sk.
 type span struct {
 	key           key

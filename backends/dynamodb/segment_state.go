@@ -27,17 +27,24 @@ type segmentState struct {
 	key     metastore.LeaseKey
 	fence   metastore.Fence
 	version int64
-	// recent holds each added segment until it has been seen stored.
+	// recent holds each added or merged segment until it has been seen stored.
 	recent []offsetRange
 	// confirmedEnd is the highest EndOffset that has left recent, or -1. A new segment above it can
 	// overlap only the recent ones, and so needs no query.
 	confirmedEnd int64
 	// trimmedBefore is an EndOffset below which every segment has been deleted, or 0.
 	trimmedBefore int64
+	// startOffset is the highest that trimmedBefore has been. It stays when a trimmed range is filled again.
+	startOffset int64
+	// watermark is as it was read. If raiseTo is not 0, save raises the watermark to it.
+	watermark, raiseTo int64
 }
 
 func segmentStateOf(h topicHeader, k metastore.LeaseKey, leaseItem item) segmentState {
-	l := segmentState{header: h, key: k, version: leaseItem.number("version"), confirmedEnd: -1}
+	l := segmentState{
+		header: h, key: k, version: leaseItem.number("version"), confirmedEnd: -1,
+		startOffset: leaseItem.number("startOffset"), watermark: leaseItem.number("watermark"),
+	}
 	if leaseItem.has("floor") {
 		l.confirmedEnd = leaseItem.number("floor")
 	}
@@ -55,22 +62,27 @@ func segmentStateOf(h topicHeader, k metastore.LeaseKey, leaseItem item) segment
 	return l
 }
 
-// missingFrom returns the recent segments that a query should have shown and did not. The query was
-// for the EndOffsets first to last, and limit is the one that it had.
-func (l segmentState) missingFrom(shown []item, first, last int64, limit int) []offsetRange {
+// missingFrom returns the expected segments that a query should have shown, alone or merged into
+// another, and did not. The query was for a range of EndOffsets, and limit is the one that it had.
+func missingFrom(shown []item, expected []offsetRange, ends offsetRange, limit int) []offsetRange {
 	if limit > 0 && len(shown) == limit {
-		last = shown[limit-1].number("end")
+		ends.end = min(ends.end, shown[limit-1].number("end"))
 	}
-	return slices.DeleteFunc(slices.Clone(l.recent), func(r offsetRange) bool {
-		return r.end < first || r.end > last || slices.ContainsFunc(shown, func(it item) bool { return it.number("end") == r.end })
+	return slices.DeleteFunc(slices.Clone(expected), func(r offsetRange) bool {
+		last := offsetRange{r.end, r.end}
+		return !ends.contains(last) || slices.ContainsFunc(shown, func(it item) bool { return rangeOf(it).contains(last) })
 	})
 }
 
-// offsetRange is a segment's offsets.
+// offsetRange is the offsets of a segment or of a gap, both inclusive.
 type offsetRange struct{ base, end int64 }
 
 func (e offsetRange) overlaps(other offsetRange) bool {
 	return e.base <= other.end && other.base <= e.end
+}
+
+func (e offsetRange) contains(other offsetRange) bool {
+	return e.base <= other.base && other.end <= e.end
 }
 
 func (l segmentState) segmentKey(end int64) key { return segmentKey(l.header.id, l.key.Partition, end) }
@@ -150,6 +162,13 @@ func (l segmentState) save() []change {
 			"versionWas": number(l.version), "version": number(l.version + 1), "floor": number(l.confirmedEnd),
 			"recent": text(strings.Join(recent, " ")), "trimmedBefore": number(l.trimmedBefore), "fence": number(l.fence.Epoch),
 		},
+	}
+	if l.startOffset > 0 {
+		c.update, c.values["startOffset"] = c.update+", #startOffset = :startOffset", number(l.startOffset)
+	}
+	if l.raiseTo > 0 { // UpdateHighWatermark leaves the version alone, so this needs its own condition.
+		c.update, c.values["watermark"] = c.update+", #watermark = :watermark", number(l.raiseTo)
+		c.condition += " AND " + watermarkRises
 	}
 	if l.fence != metastore.Unfenced {
 		c.condition += " AND #epoch = :fence" // This restates driver.CheckFence.

@@ -1,9 +1,9 @@
 package dynamodb
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 
 	"github.com/metastore/metastore"
@@ -26,6 +26,13 @@ func segmentAttributes(s metastore.SegmentInfo) item {
 	}
 }
 
+// sameSegment is the condition that a segment's item has the attributes in the change's values.
+const sameSegment = "#id = :id AND #base = :base AND #records = :records AND #bytes = :bytes AND #bucket = :bucket AND #key = :key AND #created = :created"
+
+func rangeOf(segment item) offsetRange {
+	return offsetRange{segment.number("base"), segment.number("end")}
+}
+
 func segmentsOf(k metastore.LeaseKey, items []item) []metastore.SegmentInfo {
 	segments := make([]metastore.SegmentInfo, len(items))
 	for i, it := range items {
@@ -34,67 +41,34 @@ func segmentsOf(k metastore.LeaseKey, items []item) []metastore.SegmentInfo {
 	return segments
 }
 
-// ListSegments queries the segments and then reads the header and the segment state. The header shows
-// that the topic existed throughout. The state shows whether the query missed part of a transaction,
-// which matters to a new leader: the last write of the old one may still be reaching its items.
-func (b *backend) ListSegments(ctx context.Context, topic string, partition int32, offset int64, limit int) ([]metastore.SegmentInfo, error) {
-	k := metastore.LeaseKey{Topic: topic, Partition: partition}
-	var (
-		items   []item
-		awaited []offsetRange
-		wait    transactionWait
-	)
-	id, first := b.ids.get(topic), offset
-	err := driver.Retry(ctx, func() (err error) {
-		if id != "" {
-			if items, err = b.query(ctx, from(segmentKey(id, partition, first)), limit); err != nil {
-				return err
-			}
-		}
-		h, leaseItem, err := b.readLeaseItem(ctx, k)
-		if err != nil {
-			return err
-		}
-		if h.id != id {
-			id, first, awaited = h.id, offset, nil
-			return errTopicChanged
-		}
-		state := segmentStateOf(h, k, leaseItem)
-		if len(items) > 0 && items[0].number("end") < state.trimmedBefore && first < state.trimmedBefore {
-			first = state.trimmedBefore
-			return errSegmentsMoved
-		}
-		missing := state.missingFrom(items, first, math.MaxInt64, limit)
-		// Segments added since the first try are not waited for, or a busy writer would starve the list.
-		if awaited != nil {
-			missing = slices.DeleteFunc(missing, func(r offsetRange) bool { return !slices.Contains(awaited, r) })
-		}
-		if len(missing) > 0 && !wait.over() {
-			awaited = missing
-			return errSegmentsMoved
-		}
-		return nil
-	})
-	return segmentsOf(k, items), err
+func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
+	return b.addSegment(ctx, s, 0, fence)
 }
 
-func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
+func (b *backend) AppendSegment(ctx context.Context, s metastore.SegmentInfo, fence metastore.Fence) error {
+	return b.addSegment(ctx, s, s.EndOffset+1, fence)
+}
+
+// addSegment stores a segment, and raises the watermark if it is below the given one.
+func (b *backend) addSegment(ctx context.Context, s metastore.SegmentInfo, watermark int64, fence metastore.Fence) error {
 	s.CreatedAt = driver.OrNow(s.CreatedAt, b.now())
 	k, added := metastore.LeaseKey{Topic: s.Topic, Partition: s.Partition}, offsetRange{s.BaseOffset, s.EndOffset}
 	return b.withSegmentState(ctx, k, fence, func(l segmentState) error {
+		if watermark > l.watermark {
+			l.raiseTo = watermark
+		}
 		// Comparing with the recent segments restates driver.PlaceSegment's test for an overlap.
 		if overlaps := slices.ContainsFunc(l.recent, added.overlaps); overlaps || s.BaseOffset <= l.confirmedEnd {
 			next, err := b.query(ctx, from(l.segmentKey(max(s.BaseOffset, l.trimmedBefore))), 1)
 			if err != nil {
 				return err
 			}
-			if store, verdict := driver.PlaceSegment(s, segmentsOf(k, next)); !store {
-				if err := b.stillValid(ctx, l); err != nil {
-					return err
-				}
-				return verdict
-			}
-			if overlaps { // The recent segment does not show yet, or has just been deleted.
+			switch store, verdict := driver.PlaceSegment(s, segmentsOf(k, next)); {
+			case !store && verdict == nil && l.raiseTo > 0:
+				return b.transact(ctx, l.save()...)
+			case !store:
+				return cmp.Or(b.stillValid(ctx, l), verdict)
+			case overlaps: // The recent segment does not show yet, or has just been deleted.
 				return errSegmentsMoved
 			}
 		}
@@ -104,6 +78,55 @@ func (b *backend) AddSegment(ctx context.Context, s metastore.SegmentInfo, fence
 		l.recent, l.trimmedBefore = append(l.recent, added), min(l.trimmedBefore, s.EndOffset)
 		return b.transact(ctx, append(l.save(), change{key: l.segmentKey(s.EndOffset), put: segmentAttributes(s)})...)
 	})
+}
+
+// ReplaceSegments overwrites the last old segment, whose key is also merged's, and removes the others.
+func (b *backend) ReplaceSegments(ctx context.Context, old []metastore.SegmentInfo, merged metastore.SegmentInfo, fence metastore.Fence) error {
+	k, whole := metastore.LeaseKey{Topic: merged.Topic, Partition: merged.Partition}, offsetRange{merged.BaseOffset, merged.EndOffset}
+	var wait transactionWait
+	return b.withSegmentState(ctx, k, fence, func(l segmentState) error {
+		items, err := b.query(ctx, from(l.segmentKey(max(whole.base, l.trimmedBefore))), len(old))
+		if err != nil {
+			return err
+		}
+		if len(missingFrom(items, l.recent, whole, len(old))) > 0 && !wait.over() {
+			return errSegmentsMoved
+		}
+		replacement, store, verdict := driver.PlaceReplacement(old, merged, segmentsOf(k, items))
+		if verdict != nil {
+			// The query may have seen half of an earlier try of this very replacement. A caller that
+			// was told of a conflict then might delete the merged segment's object.
+			items = slices.DeleteFunc(items, func(it item) bool { return !rangeOf(it).overlaps(whole) })
+			settled, err := b.getSettled(ctx, items)
+			if err != nil {
+				return err
+			}
+			if !slices.Equal(segmentsOf(k, settled), segmentsOf(k, items)) {
+				return errSegmentsMoved
+			}
+		}
+		if !store {
+			return cmp.Or(b.stillValid(ctx, l), verdict)
+		}
+		// The version does not vouch for the items, which the last transaction may not have reached.
+		changes := make([]change, len(items))
+		for i, it := range items {
+			changes[i] = change{key: it.key(), remove: true, condition: sameSegment, values: it}
+		}
+		last := &changes[len(changes)-1]
+		last.remove, last.put = false, segmentAttributes(replacement)
+		l.recent = slices.DeleteFunc(l.recent, whole.overlaps)
+		if err := b.pruneRecent(ctx, &l); err != nil {
+			return err
+		}
+		l.recent = append(l.recent, whole)
+		return b.transact(ctx, append(l.save(), changes...)...)
+	})
+}
+
+func (b *backend) StartOffset(ctx context.Context, topic string, partition int32) (int64, error) {
+	leaseItem, err := b.readPartition(ctx, topic, partition)
+	return leaseItem.number("startOffset"), err
 }
 
 func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) (int, error) {
@@ -119,7 +142,7 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 			if err != nil {
 				return err
 			}
-			if len(l.missingFrom(items, 0, offset-1, step+1)) > 0 && !wait.over() {
+			if len(missingFrom(items, l.recent, offsetRange{0, offset - 1}, step+1)) > 0 && !wait.over() {
 				return errSegmentsMoved
 			}
 			if more = len(items) > step; len(items) == 0 {
@@ -130,6 +153,7 @@ func (b *backend) DeleteSegmentsBefore(ctx context.Context, topic string, partit
 				removals = append(removals, change{key: it.key(), remove: true, condition: ifPresent})
 				l.recent = slices.DeleteFunc(l.recent, func(e offsetRange) bool { return e.end == it.number("end") })
 				l.trimmedBefore = max(l.trimmedBefore, it.number("end")+1)
+				l.startOffset = max(l.startOffset, it.number("end")+1)
 			}
 			if err := b.transact(ctx, append(l.save(), removals...)...); err != nil {
 				return err

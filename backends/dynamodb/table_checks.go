@@ -19,7 +19,7 @@ import (
 var (
 	numberAttributes = []string{
 		"acquired", "base", "baseEpoch", "bytes", "committed", "created", "end", "epoch", "expires", "floor", "heartbeat", "incarnation", "offset", "offsetWrites",
-		"partition", "partitions", "records", "retention", "revision", "started", "trimmedBefore", "trimmedVersion", "version", "watermark", "writeID",
+		"partition", "partitions", "records", "retention", "revision", "started", "startOffset", "trimmedBefore", "trimmedVersion", "version", "watermark", "writeID",
 	}
 	neverEmptyAttributes = []string{"holder", "member", "owner", "token", "topic"}
 	maybeEmptyAttributes = []string{"address", "bucket", "config", "group", "id", "key", "metadata", "recent", "zone"}

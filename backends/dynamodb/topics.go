@@ -147,16 +147,20 @@ func (b *backend) deleteAll(ctx context.Context, pk string, first func(item) err
 }
 
 func (b *backend) GetPartition(ctx context.Context, topic string, partition int32) (metastore.Partition, error) {
-	p := metastore.Partition{Topic: topic, ID: partition}
-	err := driver.Retry(ctx, func() error {
-		h, leaseItem, err := b.readLeaseItem(ctx, metastore.LeaseKey{Topic: topic, Partition: partition})
-		if err == nil && leaseItem == nil {
+	leaseItem, err := b.readPartition(ctx, topic, partition)
+	return metastore.Partition{Topic: topic, ID: partition, HighWatermark: leaseItem.number("watermark")}, err
+}
+
+// readPartition returns the lease item of a partition's leadership, or nil if it was never written.
+func (b *backend) readPartition(ctx context.Context, topic string, partition int32) (leaseItem item, err error) {
+	err = driver.Retry(ctx, func() (err error) {
+		var h topicHeader
+		if h, leaseItem, err = b.readLeaseItem(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}); err == nil && leaseItem == nil {
 			err = b.checkSameTopic(ctx, h)
 		}
-		p.HighWatermark = leaseItem.number("watermark")
 		return err
 	})
-	return p, err
+	return leaseItem, err
 }
 
 func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
@@ -183,10 +187,12 @@ func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore
 	return partitions, nil
 }
 
-// UpdateHighWatermark's condition restates the contract's rule that a watermark never falls.
+// watermarkRises restates the contract's rule that a watermark never falls.
+const watermarkRises = "(attribute_not_exists(#watermark) OR #watermark < :watermark)"
+
 func (b *backend) UpdateHighWatermark(ctx context.Context, topic string, partition int32, offset int64, fence metastore.Fence) error {
 	return b.writeLeaseItem(ctx, metastore.LeaseKey{Topic: topic, Partition: partition}, fence, change{
-		update: "SET #watermark = :offset", condition: "(attribute_not_exists(#watermark) OR #watermark < :offset)", values: item{"offset": number(offset)},
+		update: "SET #watermark = :watermark", condition: watermarkRises, values: item{"watermark": number(offset)},
 		doneIf: func(found item) bool { return found.has("watermark") && found.number("watermark") >= offset },
 	})
 }
