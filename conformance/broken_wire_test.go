@@ -30,16 +30,21 @@ type wire struct {
 	conn   net.Conn
 	// lost says that the last reply never came. A sound handle returns the true result all the same.
 	lost atomic.Bool
+	// padding is how many bytes each reply has beside its one.
+	padding int
 }
 
 // ticket is how the server and a call tell each other that the request has arrived, and has applied.
-type ticket struct{ arrived, applied chan struct{} }
+type ticket struct {
+	arrived, applied chan struct{}
+	replySize        int
+}
 
 var tickets sync.Map
 
 func (w *wire) StoreCall(ctx context.Context, _, _ string) (context.Context, func(error)) {
 	w.mu.Lock()
-	id, t := rand.Text(), ticket{make(chan struct{}), make(chan struct{})}
+	id, t := rand.Text(), ticket{make(chan struct{}), make(chan struct{}), 1 + w.padding}
 	tickets.Store(id, t)
 	if w.conn == nil {
 		conn, err := net.Dial("tcp", w.server)
@@ -55,7 +60,7 @@ func (w *wire) StoreCall(ctx context.Context, _, _ string) (context.Context, fun
 	return ctx, func(error) {
 		defer w.mu.Unlock()
 		close(t.applied)
-		_, err := w.conn.Read(make([]byte, 1))
+		_, err := io.ReadFull(w.conn, make([]byte, t.replySize))
 		if w.lost.Store(err != nil); err != nil {
 			_ = w.conn.Close()
 			w.conn = nil
@@ -91,6 +96,6 @@ func serveTickets(conn net.Conn) {
 		t := stored.(ticket)
 		close(t.arrived)
 		<-t.applied
-		_, _ = conn.Write([]byte{0}) // a failure ends the next read
+		_, _ = conn.Write(make([]byte, t.replySize)) // a failure ends the next read
 	}
 }

@@ -14,6 +14,8 @@ import (
 const (
 	// compactionRun is how many segments become one. It is prime, so that runs straddle a backend's pages.
 	compactionRun = 31
+	// pastIndex is more bytes than a list receives before its first page of segments, and fewer than that has.
+	pastIndex = 32 << 10
 	// compactionWait is how long a list is held for a pass of compaction.
 	compactionWait = 30 * time.Second
 )
@@ -48,8 +50,7 @@ func longLogIsCompacted(h *harness) {
 		var err error
 		mark := 0
 		h.interleave(compactionWait, func(s *metastore.Store) { got, err = s.ListSegments(h.ctx, orders, 0, 0, 0) }, func(received int) error {
-			// A backend may read an index first. Its segments have begun to arrive once more has than any index holds.
-			if len(stored) == 1 || received < mark+16*leastPage {
+			if len(stored) == 1 || received < mark+pastIndex {
 				return nil
 			}
 			mark = received

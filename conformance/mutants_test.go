@@ -20,7 +20,7 @@ type mutant struct {
 	bug                    bug
 }
 
-var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants)
+var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants, logMutants)
 
 func verdictOn(t *testing.T, infect bug, name string) Result {
 	return verdictAt(t, brokenDSN(infect, false), name)
@@ -76,6 +76,7 @@ func TestModelAloneCatchesAndShrinks(t *testing.T) {
 		"OnlyPartitionZeroIsFenced", "FencingLapsesAfterUpdateTopic", "BatchIsSorted", "DeleteTopicTakesAPrefix",
 		"TopicNamesFoldCase", "WatermarkIsAFloat", "UpdateEndsLeases", "TrimIsInclusive", "SameOffsetsCountAsARepeat",
 		"OffsetNeverMovesBack", "AgentIsLiveAtTheTimeout", "StaleAgentKeepsItsAddress", "TopicIsCached", "LeaseIsCached",
+		"RepeatedAppendLeavesTheWatermark", "RefusedAppendRaisesTheWatermark", "ReplaceComparesOnlyOffsets", "RepeatedReplaceSetsCreatedAt", "StartIsTheTrimsOffset",
 	) {
 		t.Run(name, func(t *testing.T) {
 			result := verdictOn(t, mutantNamed(name).bug, modelCase)

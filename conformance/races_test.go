@@ -20,7 +20,7 @@ func requireCaught(t *testing.T, dsn, caughtBy, phrase string) {
 }
 
 func TestOrderedRacesCatchEveryRaceMutant(t *testing.T) {
-	for _, m := range raceMutants {
+	for _, m := range slices.Concat(raceMutants, logRaceMutants) {
 		t.Run(m.name+"/AcrossANetwork", func(t *testing.T) { requireCaught(t, wiredDSN(t, m.bug), m.caughtBy, m.phrase) })
 		t.Run(m.name+"/InTheProcess", func(t *testing.T) {
 			t.Parallel() // it mostly waits for the memory backend's lock
@@ -105,7 +105,7 @@ var resendMutants = []mutant{
 }
 
 func TestLostRepliesCatchEveryResend(t *testing.T) {
-	for _, m := range resendMutants {
+	for _, m := range slices.Concat(resendMutants, logResendMutants) {
 		t.Run(m.name, func(t *testing.T) { requireCaught(t, wiredDSN(t, m.bug), m.caughtBy, m.phrase) })
 	}
 }
