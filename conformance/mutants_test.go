@@ -106,7 +106,7 @@ func TestLinearizabilityAloneCatchesRaces(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir()) // for the pictures of the failures
 	for _, name := range list(
 		"AcquireChecksFirst", "GroupAcquireChecksFirst", "ReleaseChecksFirst", "WatermarkFenceIsCheckedFirst",
-		"SegmentFenceIsCheckedFirst", "CommitFenceIsCheckedFirst",
+		"SegmentFenceIsCheckedFirst", "CommitFenceIsCheckedFirst", "AppendFenceIsCheckedFirst", "ReplaceFenceIsCheckedFirst",
 	) {
 		t.Run(name, func(t *testing.T) {
 			// As across a network, other calls run between the mutant's steps.
@@ -120,7 +120,8 @@ func TestLinearizabilityAloneCatchesRaces(t *testing.T) {
 					defer func() { yield(rand.N(32)) }()
 					return sound.listLeases(f)
 				}
-				raceMutants[slices.IndexFunc(raceMutants, func(m raceMutant) bool { return m.name == name })].bug(b)
+				all := slices.Concat(raceMutants, logRaceMutants)
+				all[slices.IndexFunc(all, func(m raceMutant) bool { return m.name == name })].bug(b)
 			}
 			var result Result
 			for try := 0; try < 40 && result.Outcome != Failed; try++ {

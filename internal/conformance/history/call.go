@@ -1,8 +1,9 @@
 // Package history runs concurrent clients against a store, records what they saw, and has Porcupine
 // decide whether the contract allows it.
 //
-// A history covers one topic and three lease keys, each with the data that its fence guards. The
-// handles run on a [Clock] that the workload moves, so every expiry is judged exactly.
+// A history covers one topic and three lease keys, each with the data that its fence guards. On a
+// LogKeeper, that of one key is a log. The handles run on a [Clock] that the workload moves, so every
+// expiry is judged exactly.
 package history
 
 import (
@@ -86,12 +87,14 @@ const (
 
 // Writes reports whether the method can change the store.
 func (m Method) Writes() bool {
-	return !slices.Contains([]Method{getLease, listLeases, getWatermark, listSegments, getOffset}, m)
+	return !slices.Contains([]Method{getLease, listLeases, getWatermark, listSegments, getOffset, listLog, findSegment, getStart}, m)
 }
 
 func (m Method) fenced() bool {
-	return m == setWatermark || m == addSegment || m == deleteSegments || m == commitOffset
+	return m == setWatermark || m == addSegment || m == deleteSegments || m == commitOffset || m.writesLog()
 }
+
+func (m Method) writesLog() bool { return m == appendSegment || m == replaceSegments || m == trimLog }
 
 // Call is a request. It and its Result survive JSON, so another process can make it.
 type Call struct {
@@ -104,7 +107,10 @@ type Call struct {
 	Value int64
 	// Slot is the segment to add, or the first to keep.
 	Slot int
-	TTL  Tick
+	// Segment is the one to append or to merge Old into, the offsets to trim, or in its Base the offset to find.
+	Segment Segment
+	Old     []Segment
+	TTL     Tick
 	// Clock is the time as the call began.
 	Clock Tick
 }
@@ -136,10 +142,12 @@ type Result struct {
 	Outcome Outcome
 	Error   string
 	Terms   [keyCount]Term
-	// Value is the watermark, the offset or the number of segments deleted.
+	// Value is the watermark, the offset, the start offset or the number of segments deleted.
 	Value int64
 	// Segments holds each slot's label, or 0.
 	Segments [slotCount]int64
+	// Log holds the segments that were read from the log.
+	Log []Segment
 }
 
 // Handle makes calls on a store.
@@ -240,7 +248,7 @@ func (c Call) run(ctx context.Context, s *metastore.Store, r *Result) error {
 		r.Value = offset.Offset
 		return err
 	}
-	return fmt.Errorf("no such method: %q", c.Method)
+	return c.runOnLog(ctx, s, term.Fence(), r)
 }
 
 // noteLeases puts leases into a result, and passes the call's error on unless one is a stranger.

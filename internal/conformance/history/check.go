@@ -109,6 +109,9 @@ func (t Term) String() string {
 }
 
 func (s state) String() string {
+	if s.log != "" || s.start > 0 {
+		return fmt.Sprintf("%v; watermark %d; start offset %d; log %v", s.term, s.value, s.start, s.log.unpack())
+	}
 	return fmt.Sprintf("%v; watermark or offset %d; segments %v", s.term, s.value, s.segments)
 }
 
@@ -131,7 +134,13 @@ func (p step) String() string {
 		arguments = fmt.Sprintf("slot %d, fence of epoch %d", p.Slot, p.Epoch)
 	case listSegments:
 		arguments, result = fmt.Sprintf("slots %v", p.slots), fmt.Sprint(" ", p.segments)
-	case getWatermark, getOffset:
+	case appendSegment, replaceSegments:
+		arguments = fmt.Sprintf("%v in place of %v, fence of epoch %d", p.Segment, p.Old, p.Epoch)
+	case trimLog:
+		arguments, result = fmt.Sprintf("%d, fence of epoch %d", p.Segment.End+1, p.Epoch), fmt.Sprint(" ", p.value)
+	case listLog, findSegment:
+		result = fmt.Sprintf(" %+v", p.sightings)
+	case getWatermark, getOffset, getStart:
 		result = fmt.Sprint(" ", p.value)
 	}
 	if p.term.Epoch != 0 {

@@ -60,6 +60,30 @@ var (
 	renewal        = record{Call: Call{Method: acquire, TTL: 2, Clock: 1}, until: 2, Result: Result{Outcome: succeeded, Terms: [keyCount]Term{{1, true, 0, 0, 3}}}}
 )
 
+func onLog(method Method, s Segment, outcome Outcome, old ...Segment) record {
+	return record{Call: Call{Method: method, Epoch: 1, Segment: s, Old: old}, Result: Result{Outcome: outcome}}
+}
+
+func logged(segments ...Segment) record {
+	return record{Call: Call{Method: listLog}, Result: Result{Outcome: succeeded, Log: segments}, backlog: 3}
+}
+
+func returning(r record, value int64) record {
+	r.Result.Value = value
+	return r
+}
+
+func startsAt(offset int64) record { return returning(onLog(getStart, Segment{}, succeeded), offset) }
+
+var (
+	s0, s1, s2, s3, s01 = Segment{0, 0, 0}, Segment{1, 1, 0}, Segment{2, 2, 0}, Segment{3, 3, 5}, Segment{0, 1, 6}
+
+	backlog   = onLog(preload, Segment{}, succeeded, s0, s1, s2)
+	appended  = onLog(appendSegment, s3, succeeded)
+	merged    = onLog(replaceSegments, s01, succeeded, s0, s1)
+	trimFirst = returning(onLog(trimLog, s0, succeeded), 1)
+)
+
 func TestCheckRefuses(t *testing.T) {
 	for name, records := range map[string][]record{
 		"an epoch granted twice":             {first, grant(1, 1, 2)},
@@ -80,6 +104,20 @@ func TestCheckRefuses(t *testing.T) {
 		"a deletion that leaves a segment":   {first, addOne, addTwo, deleted(1)},
 		"a deletion that counts too many":    {first, addOne, deleted(2)},
 		"a deletion's step after a grant":    {first, addOne, addTwo, spanning(deleted(2), 2), grant(1, 2, 2), listed(0, 8, 0)},
+
+		"an append that leaves the watermark": {first, backlog, appended, read(0)},
+		"a watermark before its segment":      {first, backlog, spanning(appended, 2), read(4), onLog(findSegment, s3, notFound)},
+		"half of an unknown append":           {first, backlog, onLog(appendSegment, s3, Unknown), logged(s0, s1, s2, s3), read(0)},
+		"a stale replace accepted":            {first, backlog, grant(1, 2, 2), merged},
+		"a replace of a trimmed segment":      {first, backlog, trimFirst, merged},
+		"a good replace refused":              {first, backlog, onLog(replaceSegments, s01, conflict, s0, s1)},
+		"a replace lost":                      {first, backlog, merged, logged(s0, s1, s2)},
+		"a gap during a replace":              {first, backlog, spanning(logged(s0, s2), 1), merged},
+		"an offset missed during a replace":   {first, backlog, spanning(merged, 1), onLog(findSegment, s1, notFound)},
+		"a list that ends early":              {first, backlog, appended, logged(s0, s1, s2)},
+		"an empty list":                       {first, backlog, trimFirst, logged()},
+		"a trim of half a merged segment":     {first, backlog, merged, trimFirst},
+		"a trim that leaves the start offset": {first, backlog, trimFirst, startsAt(0)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("TMPDIR", t.TempDir())
@@ -104,6 +142,11 @@ func TestCheckAccepts(t *testing.T) {
 		"a key that goes before a registration": {first, spanning(leave, 1), grant(0, 2, 0)},
 		"a deletion in steps":                   {first, addOne, addTwo, spanning(deleted(2), 2), listed(0, 8, 0), listed(0, 8, 0)},
 		"a list that is no snapshot":            {first, spanning(listed(0, 8, 0), 2), addOne, addTwo},
+
+		"a log's life":                         {first, backlog, appended, read(4), trimFirst, startsAt(1), logged(s1, s2, s3)},
+		"a repeated append and replace":        {first, backlog, appended, appended, merged, merged, logged(s01, s2, s3)},
+		"an unknown replace that applies late": {first, backlog, onLog(replaceSegments, s01, Unknown, s0, s1), logged(s0, s1, s2), logged(s01, s2)},
+		"a list of a log that is no snapshot":  {first, backlog, spanning(logged(s0, s1, s2, s3), 2), trimFirst, appended},
 	} {
 		t.Run(name, func(t *testing.T) { assert.NoError(t, check(inOrder(records), time.Minute)) })
 	}

@@ -15,16 +15,24 @@ type client struct {
 	epochs [keyCount]int64
 	// absent is whether it has learnt that it is not registered.
 	absent bool
+	// outdated is whether its last call showed that the view of the log is out of date.
+	outdated bool
 }
 
-func writesOn(key int) []Method {
+func (w *Workload) writesOn(key int) []Method {
+	if key == logKey && w.log != nil {
+		return []Method{appendSegment, replaceSegments, trimLog, appendSegment, replaceSegments}
+	}
 	if key == groupKey {
 		return []Method{commitOffset}
 	}
 	return []Method{setWatermark, addSegment, deleteSegments}
 }
 
-func readsOn(key int) []Method {
+func (w *Workload) readsOn(key int) []Method {
+	if key == logKey && w.log != nil {
+		return []Method{getWatermark, listLog, findSegment, getStart}
+	}
 	if key == groupKey {
 		return []Method{getOffset}
 	}
@@ -55,6 +63,7 @@ func (c *client) perform(ctx context.Context, call Call) Result {
 		}
 	}
 	r := c.do(ctx, c.agent, c.handle, call)
+	c.outdated = call.Method.writesLog() && r.Outcome == conflict
 	switch call.Method {
 	case register:
 		c.absent = r.Outcome != succeeded
@@ -74,6 +83,8 @@ func (c *client) choose() Call {
 	call := Call{Key: key, Agent: c.agent, TTL: Tick(1 + c.dice.IntN(longestTTL)), Epoch: c.chooseEpoch(key), Value: c.values.Add(1), Slot: c.dice.IntN(slotCount)}
 	oneOf := func(methods ...Method) Method { return methods[c.dice.IntN(len(methods))] }
 	switch roll := c.dice.IntN(100); {
+	case c.outdated:
+		call.Method, call.Key = listLog, logKey
 	case c.absent || roll < 2:
 		call.Method = register
 	case roll < 5: // often another's, so that it races with that agent's acquires
@@ -83,11 +94,11 @@ func (c *client) choose() Call {
 	case roll < 39:
 		call.Method = release
 	case roll < 76:
-		call.Method = oneOf(writesOn(key)...)
+		call.Method = oneOf(c.writesOn(key)...)
 	case roll < 83:
 		call.Method = oneOf(getLease, getLease, listLeases)
 	default:
-		call.Method = oneOf(readsOn(key)...)
+		call.Method = oneOf(c.readsOn(key)...)
 	}
 	switch {
 	case call.Method == deleteSegments:
@@ -95,7 +106,7 @@ func (c *client) choose() Call {
 	case c.dice.IntN(6) == 0: // a lower watermark or offset, or the same segment again
 		call.Value = 1
 	}
-	return call
+	return c.log.aim(call, c.dice)
 }
 
 // chooseEpoch mostly borrows the newest fence, which goes stale as the write is under way.

@@ -12,6 +12,9 @@ type state struct {
 	// value is the watermark, or on the group's key the offset, where 0 is none.
 	value    int64
 	segments [slotCount]int64
+	// log and start are the segments and the start offset of the log.
+	log   packedLog
+	start int64
 	// absent marks the agents whose deregistration has reached this key.
 	absent [maxAgents]bool
 	// over is set once every call of known outcome has its place.
@@ -51,6 +54,8 @@ type step struct {
 	segments [slotCount]int64
 	// slots marks those of segments that were observed.
 	slots [slotCount]bool
+	// sightings are what was observed of the log.
+	sightings []sighting
 }
 
 // next returns the states that can follow a step, and none if it cannot happen in this one.
@@ -79,6 +84,8 @@ func (s state) effects(p step) []state {
 		if s.term.Agent == p.Agent {
 			s.term = Term{Epoch: s.term.Epoch}
 		}
+	case preload:
+		s.log = pack(p.Old)
 	case finish:
 		s = state{over: true}
 	default:
@@ -103,6 +110,8 @@ func (s state) fencedEffects(p step) (after []state) {
 			return nil
 		}
 		s.segments[p.Slot] = p.Value
+	case appendSegment, replaceSegments, trimLog:
+		return s.logEffects(p)
 	case removeSegment:
 		s.segments[p.Slot] = 0
 	case removeAny:
@@ -166,6 +175,8 @@ func (s state) refuses(p step) bool {
 		return !s.absent[p.Agent] && s.liveAt(p.Clock) && s.term.Agent != p.Agent
 	case p.Epoch != s.term.Epoch:
 		return p.outcome == fenced
+	case p.Method.writesLog():
+		return p.outcome == conflict && len(s.logEffects(p)) == 0
 	}
 	return p.Method == addSegment && p.outcome == conflict && s.overlaps(p)
 }
@@ -180,6 +191,10 @@ func (s state) shows(p step) bool {
 		return p.term.Epoch == s.term.Epoch && !s.liveAt(p.until)
 	case p.Method == getLease, p.Method == listLeases:
 		return p.term == s.term && s.liveAt(p.Clock)
+	case p.Method == listLog, p.Method == findSegment:
+		return s.showsAll(p.sightings)
+	case p.Method == getStart:
+		return p.value == s.start
 	case p.Method == listSegments:
 		return find(slotCount, func(slot int) bool { return p.slots[slot] && p.segments[slot] != s.segments[slot] }) < 0
 	}

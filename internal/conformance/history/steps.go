@@ -9,6 +9,8 @@ type record struct {
 	client       int
 	began, ended int64
 	until        Tick
+	// backlog is the offset of the log's first append.
+	backlog int64
 }
 
 // overlaps reports whether other can have taken effect during r.
@@ -34,6 +36,8 @@ func (r record) steps(key int, all []record) []step {
 		return []step{p.as(endTerm, max(perhaps, p.certainty)), p}
 	case r.Method == deleteSegments:
 		return r.deleteSteps(p, all)
+	case r.Method == listLog, r.Method == findSegment:
+		return r.observeLog(p, all)
 	case r.Method == listSegments:
 		return r.observe(p, slotCount, all)
 	}

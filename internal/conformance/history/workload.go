@@ -32,6 +32,9 @@ type Config struct {
 	// Clients holds the handle of each, up to 14. They may share handles. The first also serves
 	// TakeOver.
 	Clients []Handle
+	// Backlog is how many segments the log starts with, and at least 8. Prepare merges a backlog of over
+	// 248 into a few, which leaves a backend's pages nearly empty for the clients to finish.
+	Backlog int
 }
 
 // Workload is one history in the making: call Prepare, Load and Finish.
@@ -40,6 +43,8 @@ type Workload struct {
 	topicID string
 	events  atomic.Int64
 	values  atomic.Int64
+	// log is nil if the backend is no LogKeeper.
+	log *logView
 	// newest is the last epoch that any client heard of on each key.
 	newest [keyCount]atomic.Int64
 	// registering keeps apart the registrations and deregistrations of one agent.
@@ -49,7 +54,7 @@ type Workload struct {
 	records []record
 }
 
-// Prepare creates the topic and the agents, through a store that is free of faults.
+// Prepare creates the topic, the agents and the backlog, through a store that is free of faults.
 func Prepare(ctx context.Context, store *metastore.Store, cfg Config) (*Workload, error) {
 	topic, err := store.CreateTopic(ctx, metastore.Topic{Name: cfg.Topic, PartitionCount: 2})
 	for agent := range maxAgents {
@@ -57,7 +62,11 @@ func Prepare(ctx context.Context, store *metastore.Store, cfg Config) (*Workload
 			err = store.RegisterAgent(ctx, metastore.AgentInfo{ID: agentID(cfg.Topic, agent)})
 		}
 	}
-	return &Workload{Config: cfg, topicID: topic.ID}, err
+	if err != nil {
+		return nil, err
+	}
+	w := &Workload{Config: cfg, topicID: topic.ID}
+	return w, w.prepareLog(ctx, store)
 }
 
 // do makes a call and records it, in the picture's row for the actor.
@@ -66,6 +75,10 @@ func (w *Workload) do(ctx context.Context, actor int, handle Handle, c Call) Res
 	r := record{Call: c, client: min(actor, len(w.Clients)), began: w.events.Add(1)}
 	r.Result = handle(ctx, c)
 	r.ended, r.until = w.events.Add(1), w.Clock.read()
+	if w.log != nil {
+		r.backlog = w.log.backlog
+		w.log.learn(c, r.Result)
+	}
 	for key, term := range r.Result.Terms {
 		if term.Epoch > w.newest[key].Load() {
 			w.newest[key].Store(term.Epoch)
@@ -136,8 +149,9 @@ func (w *Workload) seize(ctx context.Context, agent, key int) (epoch int64, err 
 }
 
 func (w *Workload) writeEachKind(ctx context.Context, key int, epoch int64) error {
-	for _, method := range writesOn(key) {
-		c := Call{Method: method, Key: key, Epoch: epoch, Value: w.values.Add(1), Slot: 1}
+	dice := rand.New(rand.NewPCG(w.Seed, successor))
+	for _, method := range w.writesOn(key) {
+		c := w.log.aim(Call{Method: method, Key: key, Epoch: epoch, Value: w.values.Add(1), Slot: 1}, dice)
 		if _, err := w.insist(ctx, successor, w.Clients[0], c); err != nil {
 			return err
 		}
@@ -149,7 +163,7 @@ func (w *Workload) writeEachKind(ctx context.Context, key int, epoch int64) erro
 func (w *Workload) readAll(ctx context.Context) error {
 	calls := []Call{{Method: listLeases}}
 	for key := range keyCount {
-		for _, method := range readsOn(key) {
+		for _, method := range w.readsOn(key) {
 			calls = append(calls, Call{Method: method, Key: key})
 		}
 	}
@@ -162,18 +176,22 @@ func (w *Workload) readAll(ctx context.Context) error {
 }
 
 // epilogue shows what the load left. Then, so that no history lacks them, it makes on each key a
-// takeover by expiry and the old holder's writes.
+// takeover by expiry and the old holder's writes, and then compacts the log.
 func (w *Workload) epilogue(ctx context.Context) error {
 	if err := w.readAll(ctx); err != nil {
 		return err
 	}
 	for key := range keyCount {
+		var newest int64
 		stale, err := w.seize(ctx, successor, key)
 		if err == nil {
-			_, err = w.seize(ctx, rival, key)
+			newest, err = w.seize(ctx, rival, key)
 		}
 		if err == nil {
 			err = w.writeEachKind(ctx, key, stale)
+		}
+		if err == nil && key == logKey && w.log != nil {
+			err = w.compact(ctx, newest)
 		}
 		if err != nil {
 			return err
@@ -189,6 +207,8 @@ type Stats struct {
 	Takeovers int
 	// Refused are writes that got ErrFenced.
 	Refused int
+	// Replaced are the calls of ReplaceSegments that succeeded.
+	Replaced int
 	// Unknown are writes of unknown outcome, and Unanswered are those and the reads that failed.
 	Unknown, Unanswered int
 }
@@ -222,6 +242,8 @@ func count(records []record) Stats {
 		switch {
 		case r.Result.Outcome == fenced && r.Method.fenced():
 			stats.Refused++
+		case r.Result.Outcome == succeeded && r.Method == replaceSegments:
+			stats.Replaced++
 		case r.Result.Outcome == Unknown:
 			if stats.Unanswered++; r.Method.Writes() {
 				stats.Unknown++

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +50,15 @@ func eachSeed(t *testing.T, backend testenv.Backend, kind string, full uint64, r
 			t.Attr("stats", string(stats))
 		})
 	}
+}
+
+// backlogFor gives Consul a log that is longer than one of its pages of 256 offsets, so that compaction
+// empties a page. The other backends keep no pages.
+func backlogFor(dsn string) int {
+	if strings.HasPrefix(dsn, "consul:") {
+		return 280
+	}
+	return 0
 }
 
 // harness ends a test if a step of its own machinery has failed, in words that the command in

@@ -14,11 +14,21 @@ const (
 
 var needNetwork = []string{"Faults/", "LostReplies/", "StaleReads/", "Leaks/CloseLeavesNoConnections", restart}
 
+// needOptional are the cases of the optional interfaces that the etcd example leaves out.
+var needOptional = []string{
+	"Sessions/", "Notifications/", "Placement/", "Log/", "Leaks/CompactionLeavesNoKeys",
+	"Races/SessionHeartbeat", "Races/Expiry", "Races/Pin", "LostReplies/SessionHeartbeat", "LostReplies/Expiry", "LostReplies/Pin",
+	"Races/Append", "Races/ReplaceSegments", "Races/AddSegmentToALog", "Races/TrimOfALog", "Races/ListSegmentsOfALog",
+	"Races/FindSegmentForOffset", "Races/WatermarkThenSegment", "Races/StartOffset",
+	"LostReplies/Append", "LostReplies/ReplaceSegments", "LostReplies/TrimOfALog",
+}
+
 // expectedSkips has, by backend, the skips beside those of longWait and cluster, which every one has.
 var expectedSkips = map[string][]string{
 	"memory":   append([]string{"Leaks/DeleteTopicLeavesNoKeys", "Leaks/CompactionLeavesNoKeys", "Leaks/DeregisterAgentLeavesNoKeys", "Reopening/NewerFormat"}, needNetwork...),
 	"sqlite":   needNetwork,
 	"dynamodb": {restart}, // the emulator keeps its data in memory
+	"etcd":     needOptional,
 }
 
 // maySkip reports whether a case is one that is known not to be checkable on the row's backend.

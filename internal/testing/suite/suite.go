@@ -75,7 +75,8 @@ func RunOnServer(t *testing.T, b testenv.Backend, starters []Starter, opts ...co
 const (
 	countRows = `SELECT (SELECT count(*) FROM topics) + (SELECT count(*) FROM partitions)
 	+ (SELECT count(*) FROM segments) + (SELECT count(*) FROM consumer_offsets)
-	+ (SELECT count(*) FROM agents) + (SELECT count(*) FROM partition_leases)`
+	+ (SELECT count(*) FROM agents) + (SELECT count(*) FROM partition_leases)
+	+ (SELECT count(*) FROM metastore_start_offsets)`
 	raiseVersion = `UPDATE metastore_migrations SET version = 99 WHERE version = 1 RETURNING version`
 )
 
