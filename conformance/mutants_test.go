@@ -124,7 +124,7 @@ func TestLinearizabilityAloneCatchesRaces(t *testing.T) {
 				all[slices.IndexFunc(all, func(m raceMutant) bool { return m.name == name })].bug(b)
 			}
 			var result Result
-			for try := 0; try < 40 && result.Outcome != Failed; try++ {
+			for try := 0; try < 100 && result.Outcome != Failed; try++ {
 				result = verdictOn(t, infect, "Linearizability/"+linearizabilityCases[0].name)
 			}
 			require.Contains(t, result.Message, "are linearizable")

@@ -87,7 +87,7 @@ const (
 
 // Writes reports whether the method can change the store.
 func (m Method) Writes() bool {
-	return !slices.Contains([]Method{getLease, listLeases, getWatermark, listSegments, getOffset, listLog, findSegment, getStart}, m)
+	return !slices.Contains([]Method{getLease, listLeases, getWatermark, listSegments, getOffset, listLog, findSegment, getStart, checkTrimmed}, m)
 }
 
 func (m Method) fenced() bool {

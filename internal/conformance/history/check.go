@@ -136,7 +136,7 @@ func (p step) String() string {
 		arguments, result = fmt.Sprintf("slots %v", p.slots), fmt.Sprint(" ", p.segments)
 	case appendSegment, replaceSegments:
 		arguments = fmt.Sprintf("%v in place of %v, fence of epoch %d", p.Segment, p.Old, p.Epoch)
-	case trimLog:
+	case trimLog, checkTrimmed:
 		arguments, result = fmt.Sprintf("%d, fence of epoch %d", p.Segment.End+1, p.Epoch), fmt.Sprint(" ", p.value)
 	case listLog, findSegment:
 		result = fmt.Sprintf(" %+v", p.sightings)

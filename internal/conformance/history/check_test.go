@@ -115,6 +115,7 @@ func TestCheckRefuses(t *testing.T) {
 		"a gap during a replace":              {first, backlog, spanning(logged(s0, s2), 1), merged},
 		"an offset missed during a replace":   {first, backlog, spanning(merged, 1), onLog(findSegment, s1, notFound)},
 		"a list that ends early":              {first, backlog, appended, logged(s0, s1, s2)},
+		"a trim that misses its segment":      {first, backlog, onLog(trimLog, s0, succeeded)},
 		"an empty list":                       {first, backlog, trimFirst, logged()},
 		"a trim of half a merged segment":     {first, backlog, merged, trimFirst},
 		"a trim that leaves the start offset": {first, backlog, trimFirst, startsAt(0)},
@@ -143,6 +144,7 @@ func TestCheckAccepts(t *testing.T) {
 		"a deletion in steps":                   {first, addOne, addTwo, spanning(deleted(2), 2), listed(0, 8, 0), listed(0, 8, 0)},
 		"a list that is no snapshot":            {first, spanning(listed(0, 8, 0), 2), addOne, addTwo},
 
+		"a trim that is fenced after its work": {first, backlog, spanning(onLog(trimLog, s0, fenced), 1), grant(1, 2, 2), logged(s1, s2)},
 		"a log's life":                         {first, backlog, appended, read(4), trimFirst, startsAt(1), logged(s1, s2, s3)},
 		"a repeated append and replace":        {first, backlog, appended, appended, merged, merged, logged(s01, s2, s3)},
 		"an unknown replace that applies late": {first, backlog, onLog(replaceSegments, s01, Unknown, s0, s1), logged(s0, s1, s2), logged(s01, s2)},

@@ -59,6 +59,17 @@ func (s state) logEffects(p step) []state {
 	return []state{s}
 }
 
+// trimSteps allows for a trim that checks its fence apart from looking for its segment, or again after removing it.
+func trimSteps(p step) []step {
+	switch {
+	case p.outcome == fenced:
+		return []step{p.as(trimLog, perhaps), p.as(checkFence, certain)}
+	case p.outcome == succeeded && p.value == 0:
+		return []step{p.as(checkFence, certain), p.as(checkTrimmed, certain)}
+	}
+	return []step{p}
+}
+
 // sighting is what a read shows of one offset: the segment that holds it, or that none does.
 type sighting struct {
 	offset  int64
@@ -104,7 +115,8 @@ func (r record) observeLog(p step, all []record) (steps []step) {
 		p.outcome = succeeded
 	}
 	rivals := slices.DeleteFunc(slices.Clone(all), func(other record) bool {
-		return !other.Method.writesLog() || !r.overlaps(other) || other.Result.Outcome == fenced || other.Result.Outcome == conflict
+		refused := other.Method != trimLog && (other.Result.Outcome == fenced || other.Result.Outcome == conflict)
+		return !other.Method.writesLog() || refused || !r.overlaps(other)
 	})
 	quiet := p
 	for _, seen := range r.sightings() {

@@ -27,6 +27,7 @@ const (
 	removeSegment Method = "DeleteSegmentsBefore empties"
 	removeAny     Method = "DeleteSegmentsBefore removes one below"
 	checkFence    Method = "DeleteSegmentsBefore checks its fence"
+	checkTrimmed  Method = "DeleteSegmentsBefore finds nothing on the log"
 	finish        Method = "end of the history"
 )
 
@@ -193,6 +194,8 @@ func (s state) shows(p step) bool {
 		return p.term == s.term && s.liveAt(p.Clock)
 	case p.Method == listLog, p.Method == findSegment:
 		return s.showsAll(p.sightings)
+	case p.Method == checkTrimmed:
+		return s.log == "" || s.log.unpack()[0].End > p.Segment.End
 	case p.Method == getStart:
 		return p.value == s.start
 	case p.Method == listSegments:

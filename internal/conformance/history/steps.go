@@ -36,6 +36,8 @@ func (r record) steps(key int, all []record) []step {
 		return []step{p.as(endTerm, max(perhaps, p.certainty)), p}
 	case r.Method == deleteSegments:
 		return r.deleteSteps(p, all)
+	case r.Method == trimLog:
+		return trimSteps(p)
 	case r.Method == listLog, r.Method == findSegment:
 		return r.observeLog(p, all)
 	case r.Method == listSegments:
