@@ -20,6 +20,7 @@ const (
 	// backlogRun is how many segments of a long backlog Prepare merges into one. It is prime, so that
 	// runs straddle a backend's pages.
 	backlogRun = 31
+	keptRuns   = 3
 )
 
 const (
@@ -108,16 +109,19 @@ func (w *Workload) prepareLog(ctx context.Context, store *metastore.Store) error
 		}
 		log.segments = append(log.segments, segment)
 	}
-	if log.backlog > leastBacklog*backlogRun {
-		var merged []Segment
-		for old := range slices.Chunk(log.segments, backlogRun) {
+	if log.backlog > leastBacklog {
+		// The long backlog becomes one segment and the last few runs, so that a merge or two can empty a page.
+		runs := slices.Collect(slices.Chunk(log.segments, backlogRun))
+		for i, old := range runs {
+			if 0 < i && i < len(runs)-keptRuns {
+				old = slices.Concat(log.segments[:1], old)
+			}
 			c := Call{Method: replaceSegments, Topic: w.Topic, Old: old, Segment: merge(old, w.values.Add(1))}
 			if err := c.runOnLog(ctx, store, metastore.Unfenced, nil); err != nil {
 				return err
 			}
-			merged = append(merged, c.Segment)
+			log.segments, _ = applyToLog(log.segments, c)
 		}
-		log.segments = merged
 	}
 	w.log = log
 	w.do(ctx, successor, func(context.Context, Call) Result { return Result{Outcome: succeeded} }, Call{Method: preload, Key: logKey, Old: log.segments})

@@ -32,8 +32,8 @@ type Config struct {
 	// Clients holds the handle of each, up to 14. They may share handles. The first also serves
 	// TakeOver.
 	Clients []Handle
-	// Backlog is how many segments the log starts with, and at least 8. Prepare merges a backlog of over
-	// 248 into a few, which leaves a backend's pages nearly empty for the clients to finish.
+	// Backlog is how many segments the log starts with, and at least 8. Prepare merges a longer
+	// backlog into four, which leaves a backend's pages nearly empty for the clients to finish.
 	Backlog int
 }
 

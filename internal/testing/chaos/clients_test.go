@@ -37,7 +37,7 @@ func eachVictim(t *testing.T, moment string, full uint64, run func(t *testing.T,
 func TestClientIsStruckMidWrite(t *testing.T) {
 	eachVictim(t, "mid-write", 5, func(t *testing.T, backend testenv.Backend, signal syscall.Signal, seed uint64) history.Stats {
 		dsn, dice := backend.DSN(t), rand.New(rand.NewPCG(seed, 2))
-		cfg := history.Config{Topic: "t", Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsn)}
+		cfg := history.Config{Topic: "t", Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsn, fullSize)}
 		store := testenv.Open(t, impatient(dsn), metastore.WithClock(cfg.Clock.Now))
 		var (
 			v        = spawn(t, "serve", dsn)

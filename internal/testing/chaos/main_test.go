@@ -53,9 +53,9 @@ func eachSeed(t *testing.T, backend testenv.Backend, kind string, full uint64, r
 }
 
 // backlogFor gives Consul a log that is longer than one of its pages of 256 offsets, so that compaction
-// empties a page. The other backends keep no pages.
-func backlogFor(dsn string) int {
-	if strings.HasPrefix(dsn, "consul:") {
+// empties a page. The other backends keep no pages. It takes seconds to store, so only long runs have it.
+func backlogFor(dsn string, long bool) int {
+	if long && strings.HasPrefix(dsn, "consul:") {
 		return 280
 	}
 	return 0

@@ -103,7 +103,7 @@ func throughProxy(t *testing.T, direct *metastore.Store, dsn string, fault netwo
 	link, proxied := watchedProxy(t, dsn)
 	faults := &spoiler{fault: fault, dice: rand.New(rand.NewPCG(seed, 0)), wait: 10}
 	link.Intercept(faults.intercept)
-	cfg := history.Config{Topic: fmt.Sprint(fault, "-", seed), Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsn)}
+	cfg := history.Config{Topic: fmt.Sprint(fault, "-", seed), Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsn, fullSize || fault == dropReply)}
 	for range 2 {
 		handle := history.Direct(testenv.Open(t, proxied, metastore.WithClock(cfg.Clock.Now)))
 		impatient := func(ctx context.Context, c history.Call) history.Result {

@@ -40,7 +40,7 @@ const callsPerOutage = 120
 // newOutages prepares a history with two clients on a handle of each DSN.
 func newOutages(t *testing.T, seed uint64, dsns ...string) *outages {
 	o := &outages{t: t, dice: rand.New(rand.NewPCG(seed, 1))}
-	cfg := history.Config{Topic: fmt.Sprint("outage-", seed), Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsns[0])}
+	cfg := history.Config{Topic: fmt.Sprint("outage-", seed), Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsns[0], fullSize)}
 	for _, dsn := range dsns {
 		store := testenv.Open(t, dsn, metastore.WithClock(cfg.Clock.Now))
 		handle := func(ctx context.Context, c history.Call) history.Result {
