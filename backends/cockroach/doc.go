@@ -21,6 +21,10 @@
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps in
 // short steps. Whoever next deletes or creates that name finishes a sweep that was cut short.
 //
-// A pin records its topic's ID, and shows only while the topic has it. A notification is a stored
-// token. The server cannot push, so a wait reads once and sleeps, unless its own handle notifies.
+// ReplaceSegments is two statements, because current versions let one change a table only once. They
+// are sent together with their BEGIN and COMMIT, so the server does not wait for the client between them.
+//
+// A pin or a start offset records its topic's ID, and shows only while the topic has it. A notification
+// is a stored token. The server cannot push, so a wait reads once and sleeps, unless its own handle
+// notifies.
 package cockroach

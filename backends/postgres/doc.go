@@ -19,7 +19,9 @@
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps.
 // Whoever next deletes or creates that name finishes a sweep that was cut short.
 //
-// A pin records its topic's ID, and shows only while the topic has it. A notification is a stored
-// token, and NOTIFY only tells waiting calls to read it again, so a lost push costs just the wait.
-// LISTEN is the one state on a connection: it has one to itself, and is not used behind a pooler.
+// A pin or a start offset records its topic's ID, and shows only while the topic has it.
+//
+// A notification is a stored token, and NOTIFY only tells waiting calls to read it again, so a lost push
+// costs just the wait. LISTEN is the one state on a connection: it has one to itself, and is not used
+// behind a pooler.
 package postgres

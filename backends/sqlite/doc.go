@@ -22,7 +22,7 @@
 // the rest in short transactions so that renewals are not held up. Whoever next deletes or creates
 // that name finishes a sweep that was cut short.
 //
-// Notifications, drains and pins are in the tables of the additions. The handle does not remember
+// Notifications, drains, pins and start offsets are in the additions' tables. The handle does not remember
 // whether those exist: each statement finds out, so it uses them as soon as anybody has made them.
 // A call that waits for a notification holds no connection; one goroutine polls for all (notifications.go).
 package sqlite

@@ -24,16 +24,28 @@ func (b *backend) AppendSegment(ctx context.Context, s metastore.SegmentInfo, fe
 	})
 }
 
+// addSegment restates driver.CheckFence and the rule for overlaps in driver.PlaceSegment, because each
+// further statement would take as long again, with every other write waiting.
+const addSegment = `
+INSERT INTO segments (topic, partition_id, ` + sqlstore.SegmentColumns + `)
+SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10 FROM topics
+WHERE name = $1 AND NOT deleting AND partition_count > $2
+  AND ($11 OR topic_id = $12 AND EXISTS (
+    SELECT 1 FROM partition_leases WHERE topic = $1 AND consumer_group = '' AND partition_id = $2 AND epoch = $13 AND epoch > 0))
+  AND coalesce((SELECT base_offset FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset >= $3
+                ORDER BY end_offset LIMIT 1) > $4, true)`
+
 func (tx *txn) addSegment(s metastore.SegmentInfo, fence metastore.Fence) error {
+	added, err := tx.exec(addSegment, s.Topic, s.Partition, s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key,
+		driver.OrNow(s.CreatedAt, tx.Now()).UnixMilli(), fence == metastore.Unfenced, fence.TopicID, fence.Epoch)
+	if added > 0 || err != nil {
+		return err
+	}
 	next, err := tx.fencedSegments(s, 1, fence)
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = driver.PlaceSegment(s, next) // the segment is a repeat, or overlaps another
 	}
-	if store, err := driver.PlaceSegment(s, next); !store {
-		return err
-	}
-	s.CreatedAt = driver.OrNow(s.CreatedAt, tx.Now())
-	return tx.insertSegment(s)
+	return err
 }
 
 // fencedSegments checks the fence of a segment's partition, and returns the first stored segments that
@@ -43,13 +55,6 @@ func (tx *txn) fencedSegments(s metastore.SegmentInfo, limit int, fence metastor
 		return nil, err
 	}
 	return tx.Segments(tx.ctx, s.Topic, s.Partition, s.BaseOffset, limit)
-}
-
-func (tx *txn) insertSegment(s metastore.SegmentInfo) error {
-	_, err := tx.exec(`
-INSERT INTO segments (topic, partition_id, `+sqlstore.SegmentColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-		s.Topic, s.Partition, s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key, s.CreatedAt.UnixMilli())
-	return err
 }
 
 const deleteSegments = `DELETE FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset BETWEEN $3 AND $4`
@@ -67,7 +72,7 @@ func (b *backend) ReplaceSegments(ctx context.Context, old []metastore.SegmentIn
 		if _, err := tx.exec(deleteSegments, s.Topic, s.Partition, s.BaseOffset, s.EndOffset); err != nil {
 			return err
 		}
-		return tx.insertSegment(s)
+		return tx.addSegment(s, fence)
 	})
 }
 

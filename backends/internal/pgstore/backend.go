@@ -4,8 +4,8 @@
 // Every write is one statement in its own transaction, and carries all its conditions. So a client
 // never holds a lock that others must wait for while the server waits for it, and a frozen client
 // blocks nobody. A statement whose conditions fail changes nothing; a read then finds the refusal
-// to give, or finds none, and the statement is tried again. The one write that may need two
-// statements, a replacement of segments, sends them together with their commit.
+// to give, or finds none, and the statement is tried again. Where a replacement of segments needs
+// two statements, they are sent together with their commit.
 package pgstore
 
 import (

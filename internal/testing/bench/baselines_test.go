@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/hashicorp/consul/api"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -50,11 +51,16 @@ type driver func(statement string) func(ctx context.Context, args []any, dest ..
 
 var errNoChange = errors.New("the statement changed no row")
 
-func sqliteDriver(b *testing.B, dsn string) driver {
+func openSQLite(b *testing.B, dsn string) *sql.DB {
 	db, err := sql.Open("sqlite", strings.TrimPrefix(dsn, "sqlite:")+"?_pragma=synchronous(full)&_pragma=busy_timeout(30000)")
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, db.Close()) })
 	db.SetMaxOpenConns(1) // as the SDK's writer: more connections would only queue for the file's lock
+	return db
+}
+
+func sqliteDriver(b *testing.B, dsn string) driver {
+	db := openSQLite(b, dsn)
 	return func(statement string) func(context.Context, []any, ...any) error {
 		stmt, err := db.Prepare(statement)
 		require.NoError(b, err)
@@ -74,8 +80,13 @@ func sqliteDriver(b *testing.B, dsn string) driver {
 	}
 }
 
+// openPool returns a pool of the SDK's default size.
+func openPool(b *testing.B, dsn string) *pgxpool.Pool {
+	return testenv.Pool(b, testenv.With(dsn, "pool_max_conns="+strconv.Itoa(max(8, runtime.NumCPU()))))
+}
+
 func pgxDriver(b *testing.B, dsn string) driver {
-	pool := testenv.Pool(b, testenv.With(dsn, "pool_max_conns="+strconv.Itoa(max(8, runtime.NumCPU()))))
+	pool := openPool(b, dsn)
 	return func(statement string) func(context.Context, []any, ...any) error {
 		return func(ctx context.Context, args []any, dest ...any) error {
 			if len(dest) > 0 {

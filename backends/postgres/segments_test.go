@@ -1,0 +1,162 @@
+package postgres_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/postgres"
+	"github.com/metastore/metastore/internal/conformance/proxy"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+func span(partition int32, base, end int64) metastore.SegmentInfo {
+	return metastore.SegmentInfo{Topic: "orders", Partition: partition, BaseOffset: base, EndOffset: end}
+}
+
+func TestALoneAppendIsOneRoundTrip(t *testing.T) {
+	p, proxied := testenv.Proxy(t, testenv.Postgres.DSN(t))
+	store := testenv.Open(t, testenv.With(proxied, "pool_max_conns=1"))
+	fence := testenv.Lease(t, store, "orders", "a", time.Hour).Fence()
+	var requests atomic.Int64
+	p.Intercept(func(chunk proxy.Chunk) {
+		if !chunk.Reply {
+			requests.Add(1)
+		}
+	})
+	// The first append prepares its statement, and one after a pause checks its connection.
+	fewest := int64(100)
+	for base := range int64(10) {
+		requests.Store(0)
+		require.NoError(t, store.AppendSegment(t.Context(), span(0, base, base), fence))
+		fewest = min(fewest, requests.Load())
+	}
+	assert.EqualValues(t, 1, fewest)
+}
+
+// latency delays each statement, so that concurrent writes gather behind the first.
+type latency struct{}
+
+func (latency) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
+	time.Sleep(10 * time.Millisecond)
+	return ctx
+}
+
+func (latency) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
+
+// appendAtOnce appends each segment from a goroutine of its own, on a handle where they share statements.
+func appendAtOnce(t *testing.T, dsn string, segments []metastore.SegmentInfo, fenceOf func(partition int32) metastore.Fence) []error {
+	driverDSN, schema := testenv.DriverDSN(t, dsn)
+	config, err := pgxpool.ParseConfig(driverDSN)
+	require.NoError(t, err)
+	config.ConnConfig.Tracer = latency{}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	defer pool.Close()
+	store, err := postgres.New(t.Context(), pool, postgres.Config{Schema: schema})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, store.Close()) }()
+	errs := make([]error, len(segments))
+	var callers sync.WaitGroup
+	for i, s := range segments {
+		callers.Go(func() { errs[i] = store.AppendSegment(t.Context(), s, fenceOf(s.Partition)) })
+	}
+	callers.Wait()
+	return errs
+}
+
+func TestAppendsThatShareAStatementAreJudgedOneByOne(t *testing.T) {
+	const (
+		many, rivals, repeats, taken, deposed, missing = 0, 1, 2, 3, 4, 5
+		each                                           = 16
+	)
+	dsn := testenv.Postgres.DSN(t)
+	store, pool := testenv.Open(t, dsn), testenv.Pool(t, dsn)
+	leases := testenv.LeaseAll(t, store, "orders", "", missing)
+	leases[deposed].Epoch++
+	require.NoError(t, store.AddSegment(t.Context(), span(taken, 0, 1000), metastore.Unfenced))
+	var segments []metastore.SegmentInfo
+	for n := range int64(each) {
+		segments = append(segments, span(many, n*10, n*10+9), span(rivals, n, 100+n), span(repeats, 0, 9), span(taken, n, n), span(deposed, n, n), span(missing, n, n))
+	}
+	errs := appendAtOnce(t, dsn, segments, func(partition int32) metastore.Fence {
+		if partition == missing {
+			return metastore.Unfenced
+		}
+		return leases[partition].Fence()
+	})
+
+	refusals := map[int32]error{rivals: metastore.ErrConflict, taken: metastore.ErrConflict, deposed: metastore.ErrFenced, missing: metastore.ErrNotFound}
+	var winners []metastore.SegmentInfo
+	for i, s := range segments {
+		if s.Partition == rivals && errs[i] == nil {
+			winners = append(winners, s)
+		} else {
+			assert.ErrorIs(t, errs[i], refusals[s.Partition], "%+v", s)
+		}
+	}
+	require.Len(t, winners, 1)
+	assert.Equal(t, []int64{each * 10, winners[0].EndOffset + 1, 10, 0, 0},
+		testenv.Value[[]int64](t, pool, `SELECT array_agg(high_watermark ORDER BY partition_id) FROM partitions`))
+	assert.Equal(t, each+3, testenv.Value[int](t, pool, `SELECT count(*) FROM segments`))
+	assert.Less(t, testenv.Value[int](t, pool, `SELECT count(DISTINCT xmin::text) FROM segments WHERE partition_id = $1`, many), each, "no statement was shared")
+	assert.Equal(t, testenv.Value[int](t, pool, `SELECT count(DISTINCT xmin::text) FROM segments WHERE partition_id = $1`, many),
+		testenv.Value[int](t, pool, `SELECT segment_version FROM partitions WHERE partition_id = $1`, many), "each statement raises the version that others compare")
+}
+
+func TestAnAppendThatTheServerRejectsFailsAlone(t *testing.T) {
+	dsn := testenv.Postgres.DSN(t)
+	leases := testenv.LeaseAll(t, testenv.Open(t, dsn), "orders", "", 24)
+	_, err := testenv.Pool(t, dsn).Exec(t.Context(), `ALTER TABLE segments ADD CONSTRAINT house_rule CHECK (partition_id % 8 > 0)`)
+	require.NoError(t, err)
+	var segments []metastore.SegmentInfo
+	for _, lease := range leases {
+		segments = append(segments, span(lease.Partition, 0, 9))
+	}
+	for i, err := range appendAtOnce(t, dsn, segments, func(partition int32) metastore.Fence { return leases[partition].Fence() }) {
+		if i%8 == 0 {
+			assert.ErrorContains(t, err, "house_rule")
+		} else {
+			assert.NoError(t, err)
+		}
+	}
+}
+
+// The held statements do what the release's writes do: raise segment_version, and change the segments.
+func TestAReplacementThatWaitsForAnotherWriteSeesIt(t *testing.T) {
+	const takeTurn = `UPDATE partitions SET segment_version = segment_version + 1 WHERE partition_id = 0; `
+	for held, want := range map[string]struct {
+		err   error
+		bases []int64
+	}{
+		`DELETE FROM segments WHERE end_offset = 9`:                              {metastore.ErrConflict, []int64{10}},
+		`UPDATE segments SET object_key = 'other' WHERE end_offset = 9`:          {metastore.ErrConflict, []int64{0, 10}},
+		`INSERT INTO segments VALUES ('orders', 0, 20, 29, '', 0, 0, '', '', 0)`: {nil, []int64{0, 20}},
+	} {
+		dsn := testenv.Postgres.DSN(t)
+		store, pool := testenv.Open(t, dsn), testenv.Pool(t, dsn)
+		fence := testenv.Lease(t, store, "orders", "a", time.Hour).Fence()
+		old := []metastore.SegmentInfo{span(0, 0, 9), span(0, 10, 19)}
+		for _, s := range old {
+			require.NoError(t, store.AppendSegment(t.Context(), s, fence))
+		}
+		commit := hold(t, dsn, takeTurn+held)
+		result := make(chan error, 1)
+		go func() { result <- store.ReplaceSegments(t.Context(), old, span(0, 0, 19), fence) }()
+		commit(0)
+		assert.ErrorIs(t, <-result, want.err, held)
+		assert.Equal(t, want.bases, testenv.Value[[]int64](t, pool, `SELECT array_agg(base_offset ORDER BY end_offset) FROM segments`), held)
+		if want.err == nil {
+			assert.Greater(t, testenv.Value[int](t, pool, `SELECT max(segment_version) FROM partitions`), len(old)+1,
+				"the release's trim learns of a replacement from the version")
+		}
+	}
+}
