@@ -29,12 +29,14 @@ func (c client) fetch(ctx context.Context, partition int32, offset int64, wait t
 	return c.call(ctx, http.MethodGet, fmt.Sprintf("/partitions/%d?offset=%d&wait=%v", partition, offset, wait), "")
 }
 
-// call repeats a request, with more patience each time, until an agent gives an answer other than 503.
+// call repeats a request until an agent gives an answer other than 503.
 func (c client) call(ctx context.Context, method, path, body string) ([]record, error) {
-	for timeout := 2 * time.Second; ; timeout += 200 * time.Millisecond {
+	for timeout := 3 * time.Second; ; {
 		attempt, cancel := context.WithTimeout(ctx, timeout)
 		status, answer, err := c.send(attempt, method, path, body)
-		cancel()
+		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+			timeout *= 2 // The agent may be frozen, but if the store is slow, haste only adds to its load.
+		}
 		if err == nil && status == http.StatusOK {
 			return answer.Records, nil
 		} else if err == nil {

@@ -87,21 +87,24 @@ func (c *cluster) start(dsn string, agents int) {
 	}
 }
 
-// slow reports whether the store is the DynamoDB emulator, which all tests share and which is easily swamped.
-func (c *cluster) slow() bool { return c.store.Backend() == "dynamodb" }
+// slow reports whether a store's server is one that takes seconds to answer on a loaded machine. Under a
+// session that short nobody could lead, so it gets a longer one, and less load.
+func slow(store *metastore.Store) bool {
+	return store.Backend() == "dynamodb" || store.Backend() == "cockroach"
+}
 
-func (c *cluster) session() time.Duration {
-	if c.slow() {
-		return 5 * time.Second
+func sessionFor(store *metastore.Store) time.Duration {
+	if slow(store) {
+		return 8 * time.Second
 	}
-	return 2 * time.Second
+	return 3 * time.Second
 }
 
 func (c *cluster) add() {
 	c.started++
 	p := &process{name: fmt.Sprint("agent", c.started), events: make(chan string, 16)}
 	p.Child = testenv.Spawn(c.t, "agent", "-dsn", c.dsn, "-dir", c.dir, "-topic", topic, "-partitions", fmt.Sprint(partitions),
-		"-name", p.name, "-session", c.session().String(), "-compact-every", (c.session() / 4).String())
+		"-name", p.name, "-session", sessionFor(c.store).String(), "-compact-every", (sessionFor(c.store) / 4).String())
 	go func() {
 		defer close(p.events)
 		for p.Lines.Scan() {

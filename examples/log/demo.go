@@ -32,7 +32,7 @@ type demo struct {
 	out    *log.Logger
 }
 
-func runDemo(ctx context.Context, dsn string, out io.Writer) (err error) {
+func runDemo(ctx context.Context, dsn string, session time.Duration, out io.Writer) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "log")
@@ -48,7 +48,7 @@ func runDemo(ctx context.Context, dsn string, out io.Writer) (err error) {
 	d := &demo{store, "log-" + rand.Text()[:8], map[string]*exec.Cmd{}, log.New(out, "", 0)}
 	defer func() { err = errors.Join(err, d.cleanUp(), store.Close()) }()
 	for _, name := range []string{"a", "b", "c"} {
-		if err := d.startAgent(dsn, dir, d.topic+"-"+name); err != nil {
+		if err := d.startAgent(dsn, dir, d.topic+"-"+name, session); err != nil {
 			return err
 		}
 	}
@@ -66,12 +66,13 @@ func runDemo(ctx context.Context, dsn string, out io.Writer) (err error) {
 	return err
 }
 
-func (d *demo) startAgent(dsn, dir, name string) error {
+func (d *demo) startAgent(dsn, dir, name string, session time.Duration) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(self, "agent", "-dir", dir, "-topic", d.topic, "-partitions", fmt.Sprint(demoPartitions), "-name", name)
+	cmd := exec.Command(self, "agent", "-dir", dir, "-topic", d.topic, "-partitions", fmt.Sprint(demoPartitions),
+		"-name", name, "-session", session.String())
 	cmd.Env, cmd.Stderr = append(os.Environ(), "METASTORE_DSN="+dsn), os.Stderr // Arguments would show a password to all.
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {

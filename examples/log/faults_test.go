@@ -128,7 +128,7 @@ func (c *cluster) inject(f fault) {
 		c.add()
 		return
 	}
-	time.Sleep(c.session())
+	time.Sleep(sessionFor(c.store))
 	blocked := false
 	eventually(t, func(ctx context.Context) error {
 		err := c.ledWithout(ctx, victim)
@@ -153,7 +153,7 @@ func (c *cluster) writeLocked(ctx context.Context) bool {
 	if c.store.Backend() != "sqlite" {
 		return false
 	}
-	store, err := metastore.Open(ctx, testenv.With(c.dsn, fmt.Sprint("busy_timeout=", c.session()*3/2)))
+	store, err := metastore.Open(ctx, testenv.With(c.dsn, fmt.Sprint("busy_timeout=", sessionFor(c.store)*3/2)))
 	if err == nil {
 		err = errors.Join(store.DeregisterAgent(ctx, "nobody"), store.Close())
 	}
@@ -169,7 +169,7 @@ func TestDemoLosesNothingAndLeavesOtherDataAlone(t *testing.T) {
 		data := testenv.Read(t, store)
 
 		var out strings.Builder
-		require.NoError(t, runDemo(t.Context(), dsn, &out))
+		require.NoError(t, runDemo(t.Context(), dsn, sessionFor(store), &out))
 		assert.Contains(t, out.String(), "kill -9")
 		assert.Equal(t, demoPartitions, strings.Count(out.String(), fmt.Sprint("read back all ", demoRecords)))
 
@@ -183,5 +183,5 @@ func TestDemoLosesNothingAndLeavesOtherDataAlone(t *testing.T) {
 
 func TestDemoRefusesAStoreThatProcessesCannotShare(t *testing.T) {
 	t.Parallel()
-	assert.ErrorContains(t, runDemo(t.Context(), testenv.Memory.DSN(t), &strings.Builder{}), "processes can share")
+	assert.ErrorContains(t, runDemo(t.Context(), testenv.Memory.DSN(t), time.Second, &strings.Builder{}), "processes can share")
 }

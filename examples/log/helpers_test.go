@@ -24,13 +24,17 @@ func eventually(t *testing.T, check func(context.Context) error) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
+	var last error
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		err := check(ctx)
 		if err == nil {
 			return
 		}
+		if last == nil || ctx.Err() == nil { // A check that ran out of time says nothing new.
+			last = err
+		}
 		if sleep(ctx, pause) != nil {
-			t.Fatalf("still after %v: %v", patience, err)
+			t.Fatalf("still after %v: %v", patience, last)
 		}
 	}
 }

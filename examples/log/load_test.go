@@ -45,9 +45,11 @@ func startLoad(c *cluster) *load {
 func startProducers(c *cluster) *load {
 	l := &load{cluster: c, client: c.addresses, pause: 200 * time.Millisecond}
 	switch {
-	case c.slow() && !fullSize:
+	case slow(c.store) && fullSize:
+		l.pause = 500 * time.Millisecond
+	case slow(c.store):
 		l.pause = time.Second
-	case !c.slow() && fullSize:
+	case fullSize:
 		l.pause = 20 * time.Millisecond
 	}
 	for partition := range int32(partitions) {

@@ -24,6 +24,8 @@ import (
 	_ "github.com/metastore/metastore/backends/all"
 )
 
+const defaultSession = 5 * time.Second
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
@@ -31,7 +33,7 @@ func main() {
 	case len(args) > 0 && args[0] == "agent":
 		err = runAgent(ctx, args[1:], os.Stdout)
 	case len(args) == 0 || len(args) == 1 && !strings.HasPrefix(args[0], "-"):
-		err = runDemo(ctx, strings.Join(args, ""), os.Stdout)
+		err = runDemo(ctx, strings.Join(args, ""), defaultSession, os.Stdout)
 	default:
 		fmt.Fprintln(os.Stderr, "usage: log [DSN]\n       log agent -dsn DSN -dir FOLDER [flags]")
 		os.Exit(2)
@@ -53,7 +55,7 @@ func runAgent(ctx context.Context, args []string, out io.Writer, opts ...metasto
 	flags.DurationVar(&cfg.retention, "retention", 0, "how long a new topic keeps records (default for ever)")
 	flags.StringVar(&cfg.name, "name", "", "the agent's name (default the host's)")
 	flags.IntVar(&cfg.port, "port", 0, "the port on 127.0.0.1 (default any that is free)")
-	flags.DurationVar(&cfg.session, "session", 3*time.Second, "how long a crashed agent keeps its partitions")
+	flags.DurationVar(&cfg.session, "session", defaultSession, "how long a crashed agent keeps its partitions")
 	flags.DurationVar(&cfg.compactEvery, "compact-every", time.Second, "how often to compact and apply retention")
 	_ = flags.Parse(args) // It exits on an error.
 	switch *dsn = cmp.Or(*dsn, os.Getenv("METASTORE_DSN")); {
