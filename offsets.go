@@ -5,16 +5,34 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/metastore/metastore/internal/callertx"
 )
 
 // CommitOffset stores a group's position on a partition, under that group's fence on it. It
 // creates the group implicitly and may move the offset back.
 func (s *Store) CommitOffset(ctx context.Context, offset ConsumerOffset, fence Fence) error {
+	ctx, inTx := callertx.Take(ctx)
+	return s.commitOffset(ctx, offset, fence, inTx)
+}
+
+// commitOffset is CommitOffset, or with inTx a backend package's CommitOffsetTx. That never calls the
+// backend's CommitOffset, which would commit outside the caller's transaction.
+func (s *Store) commitOffset(ctx context.Context, offset ConsumerOffset, fence Fence, inTx callertx.Commit) error {
 	key := LeaseKey{Topic: offset.Topic, Partition: offset.Partition, ConsumerGroup: offset.ConsumerGroup}
 	offset.CommittedAt = time.Time{}
 	c := call{"CommitOffset", key.describe, cmp.Or(checkOffset(offset), checkFenced(key, fence))}
+	if inTx != nil {
+		c.op = "CommitOffsetTx"
+	}
 	return s.exec(ctx, c, func(ctx context.Context) error {
-		return s.backend.CommitOffset(ctx, offset, fence)
+		if inTx == nil {
+			return s.backend.CommitOffset(ctx, offset, fence)
+		}
+		if inner, ok := s.backend.(*Store); ok {
+			return inner.commitOffset(ctx, offset, fence, inTx)
+		}
+		return inTx(ctx, s.backend)
 	})
 }
 

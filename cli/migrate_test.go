@@ -106,13 +106,15 @@ func TestAdditionsAreAppliedOnceAndCarriedOn(t *testing.T) {
 				})
 			}
 			racers.Wait()
-			require.Equal(t, 3, s.count("metastore_additions"))
+			additions, err := fs.Glob(migrations.Additions, "additions/"+s.dialect+"/*.sql")
+			require.NoError(t, err)
+			require.Equal(t, len(additions), s.count("metastore_additions"))
 			assert.Equal(t, 2, s.count("metastore_migrations"), "the format's version rose")
 
 			// An addition that was cut short, beside one of a later release.
 			s.exec(`INSERT INTO metastore_drains VALUES ('kept')`, `DROP TABLE metastore_pins`, `UPDATE metastore_additions SET number = 99 WHERE number = 2`)
 			testenv.Open(t, s.dsn)
-			assert.Equal(t, 4, s.count("metastore_additions"))
+			assert.Equal(t, len(additions)+1, s.count("metastore_additions"))
 			assert.Equal(t, 0, s.count("metastore_pins"))
 
 			s.exec(`DROP TABLE metastore_notifications`)

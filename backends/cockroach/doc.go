@@ -15,8 +15,10 @@
 // A statement's clock is read as it begins, so a lease can run out while its statement waits. Such a
 // lease is acquired again before the call returns.
 //
-// Only concurrent writes that share a statement keep a transaction open, from its answer to their
+// Concurrent writes that share a statement keep a transaction open, from its answer to their
 // COMMIT. That has low priority, so any other pushes it aside, and a frozen client blocks nobody.
+// CommitOffsetTx writes the lease's row in the caller's transaction. The statements on leases have
+// high priority, and so pass that transaction or abort it (callertx.go).
 //
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps in
 // short steps. Whoever next deletes or creates that name finishes a sweep that was cut short.

@@ -83,6 +83,9 @@ func attach(ctx context.Context, conns *pgstore.Connections, config *pgx.ConnCon
 	if err == nil {
 		err = migrate(ctx, b, database, !cfg.NoMigrate)
 	}
+	if err == nil {
+		err = b.NoteDatabase(ctx)
+	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}

@@ -23,6 +23,7 @@ func dialect(schema string) pgstore.Dialect {
 		).Replace,
 		Parameter:     func(position int, sqlType string) string { return fmt.Sprintf("$%d::%s", position, sqlType) },
 		Retry:         retryContention,
+		CallerTx:      callerTxStatements(schema),
 		RowsPerDelete: 50_000,
 		// The reply for so many keys fits a socket's buffers, so a frozen client cannot stall the commit.
 		KeysPerAcquire:    500,

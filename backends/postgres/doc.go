@@ -16,6 +16,10 @@
 // returns. Rows are locked in one order: the agent, leases by key, the partition, then segments or
 // offsets. Writes that share a statement take the same locks, but never wait long for one.
 //
+// CommitOffsetTx holds the lease's row until the caller's transaction ends, in a mode that only a grant
+// conflicts with (callertx.go). A batch passes over such a row, and the server ends the transaction if
+// it stays idle.
+//
 // DeleteTopic marks the topic's row, which hides all that belongs to it at once, and then sweeps.
 // Whoever next deletes or creates that name finishes a sweep that was cut short.
 //

@@ -51,29 +51,8 @@ FROM unnest((SELECT @topics), (SELECT @groups), (SELECT @partitions)) AS k (topi
            WHERE topic = k.topic AND partition_id = k.partition_id AND t.topic_id IS NOT NULL FOR KEY SHARE) p
 ON CONFLICT DO NOTHING`,
 
-	// Grant restates the times of a new term in driver.Acquire, which has decided the rest.
-	Grant: `
-WITH locked AS (
-  SELECT k.topic, k.consumer_group, k.partition_id, k.next_epoch
-  FROM unnest((SELECT @topics), (SELECT @groups), (SELECT @partitions),
-              (SELECT @topic_ids), (SELECT @epochs), (SELECT @expiries), (SELECT @next_epochs))
-       AS k (topic, consumer_group, partition_id, topic_id, epoch, lease_expires_at, next_epoch),
-  LATERAL (SELECT topic_id FROM {schema}topics
-           WHERE name = k.topic AND NOT deleting AND partition_count > k.partition_id OFFSET 0) t,
-  LATERAL (SELECT 1 FROM {schema}partition_leases l
-           WHERE l.topic = k.topic AND l.consumer_group = k.consumer_group AND l.partition_id = k.partition_id
-             AND t.topic_id = k.topic_id AND l.epoch = k.epoch AND l.lease_expires_at = k.lease_expires_at
-           FOR NO KEY UPDATE) l
-  WHERE EXISTS (SELECT 1 FROM {schema}agents WHERE agent_id = @agent AND incarnation = @incarnation FOR KEY SHARE)
-), clock AS (SELECT coalesce(@clock, {write_time}) AS now FROM (SELECT count(*) FROM locked) all_locked)
-INSERT INTO {schema}partition_leases AS l
-  (topic, consumer_group, partition_id, epoch, leader_agent_id, agent_incarnation, acquired_at, lease_expires_at)
-SELECT topic, consumer_group, partition_id, next_epoch, @agent, @incarnation, now, now + @ttl FROM locked, clock
-ON CONFLICT (topic, consumer_group, partition_id) DO UPDATE
-SET epoch = excluded.epoch, leader_agent_id = excluded.leader_agent_id, agent_incarnation = excluded.agent_incarnation,
-    acquired_at = excluded.acquired_at, lease_expires_at = excluded.lease_expires_at
-RETURNING l.topic, l.consumer_group, l.partition_id, l.epoch, l.acquired_at, l.lease_expires_at,
-          (SELECT topic_id FROM {schema}topics WHERE name = l.topic)`,
+	Grant:        grant(`true`, `SKIP LOCKED`),
+	GrantWaiting: grant(`(SELECT set_config('lock_timeout', '250ms', true)) IS NOT NULL`, ``),
 
 	// Release restates driver.CheckFence.
 	Release: `
@@ -90,4 +69,37 @@ WITH locked AS (
 INSERT INTO {schema}partition_leases (topic, consumer_group, partition_id)
 SELECT topic, consumer_group, partition_id FROM locked
 ON CONFLICT (topic, consumer_group, partition_id) DO UPDATE SET leader_agent_id = '', agent_incarnation = 0, lease_expires_at = 0`,
+}
+
+// grant restates the times of a new term in driver.Acquire, which has decided the rest. It locks each row
+// twice. The first lock waits for the store's own writes, which are brief. Only a caller's transaction
+// (callertx.go) can then be in the way of the second, and ifLocked says what to do about it. setUp is a
+// condition that is always true.
+func grant(setUp, ifLocked string) string {
+	return `
+WITH locked AS (
+  SELECT k.topic, k.consumer_group, k.partition_id, k.next_epoch
+  FROM unnest((SELECT @topics), (SELECT @groups), (SELECT @partitions),
+              (SELECT @topic_ids), (SELECT @epochs), (SELECT @expiries), (SELECT @next_epochs))
+       AS k (topic, consumer_group, partition_id, topic_id, epoch, lease_expires_at, next_epoch),
+  LATERAL (SELECT topic_id FROM {schema}topics
+           WHERE name = k.topic AND NOT deleting AND partition_count > k.partition_id OFFSET 0) t,
+  LATERAL (SELECT l.epoch FROM {schema}partition_leases l
+           WHERE l.topic = k.topic AND l.consumer_group = k.consumer_group AND l.partition_id = k.partition_id
+             AND t.topic_id = k.topic_id AND l.epoch = k.epoch AND l.lease_expires_at = k.lease_expires_at
+           FOR NO KEY UPDATE) l,
+  LATERAL (SELECT 1 FROM {schema}partition_leases e
+           WHERE e.topic = k.topic AND e.consumer_group = k.consumer_group AND e.partition_id = k.partition_id AND e.epoch = l.epoch
+           FOR UPDATE ` + ifLocked + `) e
+  WHERE ` + setUp + `
+    AND EXISTS (SELECT 1 FROM {schema}agents WHERE agent_id = @agent AND incarnation = @incarnation FOR KEY SHARE)
+), clock AS (SELECT coalesce(@clock, {write_time}) AS now FROM (SELECT count(*) FROM locked) all_locked)
+INSERT INTO {schema}partition_leases AS l
+  (topic, consumer_group, partition_id, epoch, leader_agent_id, agent_incarnation, acquired_at, lease_expires_at)
+SELECT topic, consumer_group, partition_id, next_epoch, @agent, @incarnation, now, now + @ttl FROM locked, clock
+ON CONFLICT (topic, consumer_group, partition_id) DO UPDATE
+SET epoch = excluded.epoch, leader_agent_id = excluded.leader_agent_id, agent_incarnation = excluded.agent_incarnation,
+    acquired_at = excluded.acquired_at, lease_expires_at = excluded.lease_expires_at
+RETURNING l.topic, l.consumer_group, l.partition_id, l.epoch, l.acquired_at, l.lease_expires_at,
+          (SELECT topic_id FROM {schema}topics WHERE name = l.topic)`
 }

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -22,7 +23,15 @@ WHERE n.nspname = $1 AND (a.attnum = 1 OR c.relname = 'metastore_migrations')`}
 	if err := migrateFormat(ctx, b, schema, cfg); err != nil || cfg.NoMigrate {
 		return err
 	}
-	return schema.Add(ctx, b.Query, func(missing []sqlstore.Migration) error { return apply(ctx, b, cfg.Schema, missing) })
+	return schema.Add(ctx, b.Query, func(missing []sqlstore.Migration) error {
+		// One at a time, so that a role which may create tables but index none still gets the tables.
+		for one := range slices.Chunk(missing, 1) {
+			if err := apply(ctx, b, cfg.Schema, one); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // migrateFormat applies what the format lacks. Of racing processes one succeeds, and the others find

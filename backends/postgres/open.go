@@ -94,6 +94,9 @@ func attach(ctx context.Context, conns *pgstore.Connections, cfg Config, meant s
 	if err == nil {
 		err = migrate(ctx, b, cfg)
 	}
+	if err == nil {
+		err = b.NoteDatabase(ctx)
+	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}

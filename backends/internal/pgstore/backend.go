@@ -6,6 +6,9 @@
 // blocks nobody. A statement whose conditions fail changes nothing; a read then finds the refusal
 // to give, or finds none, and the statement is tried again. Where a replacement of segments needs
 // two statements, they are sent together with their commit.
+//
+// The exception is a commit in the caller's own transaction (callertx.go), which each dialect keeps
+// from holding up other leases.
 package pgstore
 
 import (
@@ -23,6 +26,7 @@ type Backend struct {
 	// inWrite makes the reads that are part of a write. They keep its priority, which Reader's do not have.
 	inWrite  sqlstore.Reader
 	dialect  Dialect
+	database string   // its name
 	compiled sync.Map // from a statement as it is written to its *compiled
 
 	commits, watermarks, releases, segments *batchedWriter

@@ -34,6 +34,7 @@ const (
 	insufficientPrivilege     = "42501"
 	unknownDatabase           = "3D000"
 	unknownTable              = "42P01"
+	unknownFunction           = "42883"
 	unknownColumn             = "42703"
 	invalidName               = "42602"
 	invalidValue              = "22023"

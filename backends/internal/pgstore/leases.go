@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -30,6 +31,9 @@ type LeaseStatements struct {
 	// lease_expires_at are still those in @topic_ids, @epochs and @expiries, if the agent's
 	// incarnation is still @incarnation. It returns what Renew does.
 	Grant string
+	// GrantWaiting is set if Grant passes over the keys that a caller's transaction holds. It is Grant,
+	// but waits a moment for such a key, and then fails with a lock timeout.
+	GrantWaiting string
 	// Release ends the term of each key whose topic_id and epoch are those in @topic_ids and @epochs.
 	Release string
 }
@@ -40,6 +44,8 @@ const (
 	// minLeaseLife is the age up to which a refreshed lease is returned whatever its TTL, so that a
 	// TTL shorter than a round trip can still be granted.
 	minLeaseLife = 250 * time.Millisecond
+	// batchPatience is how long a batch goes on waiting for keys that callers' transactions hold.
+	batchPatience = 250 * time.Millisecond
 )
 
 // acquireAttempt is an agent's request for some keys, and what has come of it.
@@ -49,6 +55,10 @@ type acquireAttempt struct {
 	keys    []metastore.LeaseKey // sorted
 	results []acquireResult      // in the order of keys
 	held    error                // the last refusal by a holder
+	// batch says that the attempt leaves out the keys that stay locked, so as not to keep the others
+	// from its caller. waitedSince is when it first waited for one.
+	batch       bool
+	waitedSince time.Time
 }
 
 // acquireResult is what an attempt has got for one key.
@@ -59,12 +69,21 @@ type acquireResult struct {
 	sent time.Time
 	// granted means that the attempt began the lease's term, and did not just renew it.
 	granted bool
+	// tried is the last grant that was sent for the key and did not apply.
+	tried *grant
+	// leftOut means that a batch has given up on the key.
+	leftOut bool
 }
 
 // grant is a term to start, provided that the key is still as it was read.
 type grant struct {
 	last  sqlstore.Lease
 	epoch int64
+}
+
+// repeats reports whether a grant has the condition of an earlier one, which may be nil.
+func (g grant) repeats(earlier *grant) bool {
+	return earlier != nil && g.last.Fence() == earlier.last.Fence() && g.last.ExpiresAt.Equal(earlier.last.ExpiresAt)
 }
 
 // AcquirePartitionLease implements metastore.MetadataStore.
@@ -86,7 +105,7 @@ func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 		defer endTurn()
 	}
 	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
-		a := acquireAttempt{agentID: agentID, ttl: ttl, keys: sorted, results: make([]acquireResult, len(sorted))}
+		a := acquireAttempt{agentID: agentID, ttl: ttl, keys: sorted, results: make([]acquireResult, len(sorted)), batch: true}
 		err := b.acquireLive(ctx, &a)
 		for i, result := range a.results {
 			if !result.sent.IsZero() {
@@ -150,7 +169,11 @@ func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []meta
 		}
 		var grants []grant
 		pending, grants = a.judge(leases, caller)
+		grants, locked := b.separateLocked(a, grants)
 		if err := b.grant(ctx, a, caller, grants); err != nil {
+			return err
+		}
+		if err := b.grantLocked(ctx, a, caller, locked); err != nil {
 			return err
 		}
 		if pending = a.filter(pending, notAcquired); len(pending) > 0 {
@@ -189,25 +212,36 @@ func (b *Backend) renew(ctx context.Context, a *acquireAttempt, keys []metastore
 	case len(keys) == 0:
 		return nil
 	case len(keys) == 1 && one != "":
-		return b.writeLeases(ctx, a, false, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
+		return b.writeLeases(ctx, b.run, a, false, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
 	default:
-		return b.writeLeases(ctx, a, false, b.dialect.Leases.Renew, withKeys(keys, named{}))
+		return b.writeLeases(ctx, b.run, a, false, b.dialect.Leases.Renew, withKeys(keys, named{}))
 	}
+}
+
+// separateLocked takes out the grants that did not apply although their keys have not changed, which
+// means that a caller's transaction holds them.
+func (b *Backend) separateLocked(a *acquireAttempt, grants []grant) (free, locked []grant) {
+	if b.dialect.Leases.GrantWaiting == "" {
+		return grants, nil
+	}
+	for i, g := range grants {
+		result := a.result(g.last.LeaseKey)
+		if g.repeats(result.tried) {
+			locked = append(locked, g)
+		} else {
+			free = append(free, g)
+		}
+		result.tried = &grants[i]
+	}
+	return free, locked
 }
 
 func (b *Backend) grant(ctx context.Context, a *acquireAttempt, caller driver.Incarnation, grants []grant) error {
 	if len(grants) == 0 {
 		return nil
 	}
-	var (
-		keys, neverGranted           []metastore.LeaseKey
-		topicIDs                     []string
-		epochs, expiries, nextEpochs []int64
-	)
+	var neverGranted []metastore.LeaseKey
 	for _, g := range grants {
-		keys, topicIDs = append(keys, g.last.LeaseKey), append(topicIDs, g.last.TopicID)
-		epochs, nextEpochs = append(epochs, g.last.Epoch), append(nextEpochs, g.epoch)
-		expiries = append(expiries, g.last.ExpiresAt.UnixMilli())
 		if g.last.Epoch == 0 {
 			neverGranted = append(neverGranted, g.last.LeaseKey)
 		}
@@ -218,13 +252,47 @@ func (b *Backend) grant(ctx context.Context, a *acquireAttempt, caller driver.In
 			return err
 		}
 	}
-	return b.writeLeases(ctx, a, true, b.dialect.Leases.Grant, withKeys(keys, named{
+	return b.writeLeases(ctx, b.run, a, true, b.dialect.Leases.Grant, grantArguments(caller, grants...))
+}
+
+// grantLocked waits for each key alone, so that it holds no other meanwhile. Merely trying again could
+// miss every gap between an owner's transactions. The order is random, so that a key which stays locked
+// does not use up the patience of every batch.
+func (b *Backend) grantLocked(ctx context.Context, a *acquireAttempt, caller driver.Incarnation, locked []grant) error {
+	for _, i := range rand.Perm(len(locked)) {
+		if a.waitedSince.IsZero() {
+			a.waitedSince = time.Now()
+		}
+		if a.batch && time.Since(a.waitedSince) >= batchPatience {
+			a.result(locked[i].last.LeaseKey).leftOut = true
+			continue
+		}
+		err := b.writeLeases(ctx, b.runOnce, a, true, b.dialect.Leases.GrantWaiting, grantArguments(caller, locked[i]))
+		if err != nil && !Contended(err) {
+			return translate(err)
+		}
+	}
+	return nil
+}
+
+func grantArguments(caller driver.Incarnation, grants ...grant) named {
+	var (
+		keys                         []metastore.LeaseKey
+		topicIDs                     []string
+		epochs, expiries, nextEpochs []int64
+	)
+	for _, g := range grants {
+		keys, topicIDs = append(keys, g.last.LeaseKey), append(topicIDs, g.last.TopicID)
+		epochs, nextEpochs = append(epochs, g.last.Epoch), append(nextEpochs, g.epoch)
+		expiries = append(expiries, g.last.ExpiresAt.UnixMilli())
+	}
+	return withKeys(keys, named{
 		"topic_ids": topicIDs, "epochs": epochs, "expiries": expiries, "next_epochs": nextEpochs, "incarnation": int64(caller),
-	}))
+	})
 }
 
 // writeLeases runs a renewal or a grant, and notes the leases that it returns.
-func (b *Backend) writeLeases(ctx context.Context, a *acquireAttempt, granting bool, statement string, args named) error {
+func (b *Backend) writeLeases(ctx context.Context, run sqlstore.Query, a *acquireAttempt, granting bool, statement string, args named) error {
 	var lease metastore.PartitionLease
 	var acquired, expires int64
 	columns := []any{&lease.Topic, &lease.ConsumerGroup, &lease.Partition, &lease.Epoch, &acquired, &expires, &lease.TopicID}
@@ -235,7 +303,7 @@ func (b *Backend) writeLeases(ctx context.Context, a *acquireAttempt, granting b
 	}
 	sent := time.Now()
 	args["agent"], args["ttl"], args["clock"] = a.agentID, a.ttl.Milliseconds(), b.clock()
-	leases, err := sqlstore.Collect(ctx, b.run, scan, statement, args)
+	leases, err := sqlstore.Collect(ctx, run, scan, statement, args)
 	for _, lease := range leases {
 		*a.result(lease.LeaseKey) = acquireResult{lease: lease, sent: sent, granted: granting}
 	}
@@ -252,7 +320,7 @@ func (a *acquireAttempt) filter(keys []metastore.LeaseKey, keep func(*acquireRes
 	return slices.DeleteFunc(slices.Clone(keys), func(key metastore.LeaseKey) bool { return !keep(a.result(key)) })
 }
 
-func notAcquired(r *acquireResult) bool { return r.sent.IsZero() }
+func notAcquired(r *acquireResult) bool { return r.sent.IsZero() && !r.leftOut }
 
 // withKeys adds the arrays @topics, @groups and @partitions to a statement's arguments.
 func withKeys(keys []metastore.LeaseKey, args named) named {

@@ -52,6 +52,17 @@ func (s *slowReplies) TraceQueryEnd(ctx context.Context, _ *pgx.Conn, query pgx.
 	}
 }
 
+// On CockroachDB the statement is in a batch, between its BEGIN and its COMMIT.
+func (*slowReplies) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+	return ctx
+}
+
+func (s *slowReplies) TraceBatchQuery(ctx context.Context, conn *pgx.Conn, query pgx.TraceBatchQueryData) {
+	s.TraceQueryEnd(s.TraceQueryStart(ctx, conn, pgx.TraceQueryStartData{SQL: query.SQL}), conn, pgx.TraceQueryEndData{CommandTag: query.CommandTag})
+}
+
+func (*slowReplies) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData) {}
+
 // openSlow opens a store with the agent "a" and the topic "t" of 16 partitions.
 func openSlow(t *testing.T, dsn string, replies *slowReplies) (store *metastore.Store) {
 	createTopicAndAgent(t, testenv.Open(t, dsn), 16)
@@ -132,7 +143,7 @@ func TestLeasesAreLiveAfterAWaitForALockedRow(t *testing.T) {
 		alone, many := testenv.Keys("t", "alone", 1), testenv.Keys("t", "many", 501)
 		_, err := acquireAll(ctx, store, append(alone, many[500]), time.Millisecond) // makes the rows to lock
 		require.NoError(t, err)
-		tx, err := testenv.Pool(t, dsn).Begin(ctx)
+		tx, err := testenv.Pool(t, dsn).BeginTx(ctx, testenv.Unyielding(dsn))
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
 		for _, key := range []metastore.LeaseKey{alone[0], many[500]} {

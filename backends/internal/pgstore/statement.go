@@ -16,6 +16,8 @@ var argumentName = regexp.MustCompile(`@\w+`)
 // compiled is a statement as the server takes it.
 type compiled struct {
 	text string
+	// begin is what Dialect.BeginFor says.
+	begin string
 	// names are the named arguments in the order of their positions.
 	names []string
 	// withoutHints takes the place of text once the server has refused a hint in it.
@@ -49,6 +51,9 @@ func (b *Backend) compile(statement string, args named) (*compiled, error) {
 		return nil, err
 	}
 	c.text = b.dialect.Expand(c.text)
+	if b.dialect.BeginFor != nil {
+		c.begin = b.dialect.BeginFor(statement)
+	}
 	if c.withoutHints = c.text; b.dialect.WithoutHints != nil {
 		c.withoutHints = b.dialect.WithoutHints(c.text)
 	}
@@ -76,10 +81,10 @@ func sqlTypeOf(value any) (sqlType string, ok bool) {
 	return "", false
 }
 
-// send hands a statement's final text and positional arguments to try. If the server refuses a plan
-// hint, which it does before it runs anything, send tries again without hints, and leaves them out
+// send hands a statement's BEGIN, final text and positional arguments to try. If the server refuses a
+// plan hint, which it does before it runs anything, send tries again without hints, and leaves them out
 // of that statement from then on.
-func (b *Backend) send(statement string, args []any, try func(text string, args []any) error) error {
+func (b *Backend) send(statement string, args []any, try func(begin, text string, args []any) error) error {
 	var byName named
 	if len(args) == 1 {
 		byName, _ = args[0].(named)
@@ -95,11 +100,11 @@ func (b *Backend) send(statement string, args []any, try func(text string, args 
 		}
 	}
 	if !c.hintRefused.Load() {
-		err := try(c.text, args)
+		err := try(c.begin, c.text, args)
 		if err == nil || b.dialect.HintRefused == nil || !b.dialect.HintRefused(err) {
 			return err
 		}
 		c.hintRefused.Store(true)
 	}
-	return try(c.withoutHints, args)
+	return try(c.begin, c.withoutHints, args)
 }

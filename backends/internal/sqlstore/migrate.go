@@ -18,11 +18,11 @@ const versionTable = "metastore_migrations"
 // Migration is one file of a dialect.
 type Migration struct {
 	Name, SQL string
-	// Creates names its tables and views.
+	// Creates names its tables, views and unique indexes.
 	Creates []string
 }
 
-var creation = regexp.MustCompile(`(?m)^CREATE (?:TABLE|VIEW) (?:IF NOT EXISTS )?(\w+)`)
+var creation = regexp.MustCompile(`(?m)^CREATE (?:TABLE|VIEW|UNIQUE INDEX) (?:IF NOT EXISTS )?(\w+)`)
 
 // readMigrations returns a folder's files in order; the first is number 1.
 func readMigrations(from fs.FS, folder string) ([]Migration, error) {

@@ -98,7 +98,7 @@ func occupy(t *testing.T, pool *pgxpool.Pool) (free func()) {
 
 // lock makes a write in a transaction of another program's, which unlock rolls back.
 func lock(t *testing.T, dsn, statement string) (unlock func()) {
-	tx, err := testenv.Pool(t, dsn).Begin(t.Context())
+	tx, err := testenv.Pool(t, dsn).BeginTx(t.Context(), testenv.Unyielding(dsn))
 	require.NoError(t, err)
 	unlock = sync.OnceFunc(func() { assert.NoError(t, tx.Rollback(context.Background())) })
 	t.Cleanup(unlock)

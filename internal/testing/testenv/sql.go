@@ -57,6 +57,15 @@ func Pool(tb testing.TB, dsn string) *pgxpool.Pool {
 	return pool
 }
 
+// Unyielding begins a transaction whose locks the store must wait for. On CockroachDB it would abort
+// or pass one of normal priority.
+func Unyielding(dsn string) pgx.TxOptions {
+	if strings.HasPrefix(dsn, "cockroach") {
+		return pgx.TxOptions{BeginQuery: "BEGIN PRIORITY HIGH"}
+	}
+	return pgx.TxOptions{}
+}
+
 // Value runs a statement that selects one value.
 func Value[T any](tb testing.TB, pool *pgxpool.Pool, statement string, args ...any) (v T) {
 	tb.Helper()
