@@ -42,6 +42,7 @@ var callerTxStatements = pgstore.CallerTxStatements{
 	Enter: `SELECT current_database(), current_setting('transaction_priority') <> 'high'`,
 	Unfit: fmt.Errorf("%w: tx must not have high priority, since no takeover could abort it", metastore.ErrInvalid),
 
+	BlocksRenewals: true,
 	Commit: pgstore.Fenceable{
 		// The conditions of the UPDATE restate driver.CheckFence.
 		Fenced: `
@@ -72,13 +73,23 @@ RETURNING partition_id`,
 // beginFor gives high priority to the statements that must not wait for a caller's transaction: those
 // that write leases, and those that read or delete leases or offsets. Old versions can neither skip a
 // locked row nor end an idle transaction. At high priority a read passes it, and a write aborts it.
-func beginFor(statement string) string {
+func beginFor(statement string) []string {
 	l := leaseStatements
 	writes := []string{l.Renew, l.RenewOne, l.Grant, l.Release, writeStatements.Release.Fenced, sweepLeases, sweepOffsets, deleteGroup}
 	reads := strings.HasPrefix(strings.TrimSpace(statement), "SELECT") &&
 		(strings.Contains(statement, "{schema}partition_leases") || strings.Contains(statement, "{schema}consumer_offsets"))
-	if reads || slices.Contains(writes, statement) {
-		return `BEGIN ISOLATION LEVEL SERIALIZABLE, PRIORITY HIGH`
+	switch {
+	case slices.Contains(writes, statement):
+		return []string{beginHigh, becomeWriter}
+	case reads:
+		return []string{beginHigh}
 	}
-	return ""
+	return nil
 }
+
+const (
+	beginHigh = `BEGIN ISOLATION LEVEL SERIALIZABLE, PRIORITY HIGH`
+	// becomeWriter deletes nothing, since no topic has such a name. On old versions a transaction that has
+	// not tried to write queues behind whoever waits for a row already, whatever its priority.
+	becomeWriter = `DELETE FROM public.topics WHERE name > ' ' AND name < '!'`
+)

@@ -26,7 +26,8 @@ type Backend struct {
 	// inWrite makes the reads that are part of a write. They keep its priority, which Reader's do not have.
 	inWrite  sqlstore.Reader
 	dialect  Dialect
-	database string   // its name
+	database string // its name
+	busy     *busyKeys
 	compiled sync.Map // from a statement as it is written to its *compiled
 
 	commits, watermarks, releases, segments *batchedWriter
@@ -43,6 +44,9 @@ func New(conns *Connections, dialect Dialect, opts metastore.Options) *Backend {
 	b.segments = b.newBatchedWriter(dialect.Writes.AddSegment, dialect.Grouped.AddSegment)
 	if dialect.AcquiresTakeTurns {
 		b.acquireTurns = make(acquireTurns, 1)
+	}
+	if dialect.CallerTx.BlocksRenewals {
+		b.busy = new(busyKeys)
 	}
 	if opts.Now != nil {
 		b.Now = driver.Clock(opts.Now)

@@ -23,6 +23,8 @@ type CallerTxStatements struct {
 	Unfit error
 	// Commit is WriteStatements.Commit, but keeps a grant from coming before the transaction's end.
 	Commit Fenceable
+	// BlocksRenewals says that Commit conflicts with a renewal too.
+	BlocksRenewals bool
 }
 
 // CallerTx runs a statement's final text in a caller's transaction.
@@ -59,12 +61,13 @@ func (b *Backend) NoteDatabase(ctx context.Context) (err error) {
 // since such transactions may hold all that a shared pool has.
 func (b *Backend) CommitOffsetIn(ctx context.Context, tx CallerTx, o metastore.ConsumerOffset, fence metastore.Fence) error {
 	in := sqlstore.Reader{Now: b.Now, Query: func(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-		return translateInCallerTx(b.send(statement, args, func(_, text string, args []any) error { return tx(ctx, text, args, read) }))
+		return translateInCallerTx(b.send(statement, args, func(_ []string, text string, args []any) error { return tx(ctx, text, args, read) }))
 	}}
 	if err := b.enterCallerTx(ctx, in.Query); err != nil {
 		return err
 	}
 	key := driver.OffsetKey(o)
+	b.busy.add(key)
 	return driver.Retry(ctx, func() error {
 		statement, args := b.dialect.CallerTx.Commit.bind(key, fence, named{"offset": o.Offset, "metadata": o.Metadata, "clock": b.clock()})
 		if stored, err := sqlstore.Collect(ctx, in.Query, sqlstore.Value[int], statement, args); len(stored) > 0 || err != nil {

@@ -153,8 +153,10 @@ func (b *Backend) dropExpired(a *acquireAttempt, maxAge time.Duration) (keys []m
 // changed.
 func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []metastore.LeaseKey) error {
 	return driver.Retry(ctx, func() error {
-		if err := b.renew(ctx, a, a.filter(pending, func(r *acquireResult) bool { return !r.granted })); err != nil {
-			return err
+		for _, keys := range b.busy.statements(a.filter(pending, func(r *acquireResult) bool { return !r.granted })) {
+			if err := b.renew(ctx, a, keys); err != nil {
+				return err
+			}
 		}
 		if pending = a.filter(pending, notAcquired); len(pending) == 0 {
 			return nil

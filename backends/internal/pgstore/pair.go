@@ -9,8 +9,8 @@ import (
 // execPair runs two statements in one transaction, and reports whether the first returned a row.
 func (b *Backend) execPair(ctx context.Context, first, second string, args named) (found bool, err error) {
 	err = b.dialect.Retry(ctx, func() error {
-		return b.send(first, []any{args}, func(_, first string, firstArgs []any) error {
-			return b.send(second, []any{args}, func(_, second string, secondArgs []any) error {
+		return b.send(first, []any{args}, func(_ []string, first string, firstArgs []any) error {
+			return b.send(second, []any{args}, func(_ []string, second string, secondArgs []any) error {
 				return b.transactAtOnce(ctx, func(batch *pgx.Batch) {
 					batch.Queue(first, firstArgs...).Query(func(rows pgx.Rows) error {
 						found = rows.Next()

@@ -9,11 +9,13 @@ import (
 	"github.com/metastore/metastore/backends/internal/sqlstore"
 )
 
-// queryAfter is query in a transaction that the statement begin starts. The transaction is sent whole,
+// queryAfter is query in a transaction that the statements in begin start. The transaction is sent whole,
 // with its COMMIT, so it takes one round trip and never waits for the client.
-func queryAfter(ctx context.Context, conn *pgx.Conn, begin, text string, args []any, read func(sqlstore.Rows) error) error {
+func queryAfter(ctx context.Context, conn *pgx.Conn, begin []string, text string, args []any, read func(sqlstore.Rows) error) error {
 	var batch pgx.Batch
-	batch.Queue(begin)
+	for _, statement := range begin {
+		batch.Queue(statement)
+	}
 	batch.Queue(text, args...).Query(func(rows pgx.Rows) error {
 		err := read(rows)
 		rows.Close()

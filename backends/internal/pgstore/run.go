@@ -18,12 +18,12 @@ func (b *Backend) run(ctx context.Context, statement string, args []any, read fu
 }
 
 func (b *Backend) runOnce(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
-	return b.send(statement, args, func(begin, text string, args []any) error {
+	return b.send(statement, args, func(begin []string, text string, args []any) error {
 		return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			if err := b.checkIsolation(ctx, conn); err != nil {
 				return err
 			}
-			if begin != "" {
+			if begin != nil {
 				return queryAfter(ctx, conn, begin, text, args, read)
 			}
 			return query(ctx, conn, text, args, read)

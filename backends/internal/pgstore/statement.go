@@ -17,7 +17,7 @@ var argumentName = regexp.MustCompile(`@\w+`)
 type compiled struct {
 	text string
 	// begin is what Dialect.BeginFor says.
-	begin string
+	begin []string
 	// names are the named arguments in the order of their positions.
 	names []string
 	// withoutHints takes the place of text once the server has refused a hint in it.
@@ -84,7 +84,7 @@ func sqlTypeOf(value any) (sqlType string, ok bool) {
 // send hands a statement's BEGIN, final text and positional arguments to try. If the server refuses a
 // plan hint, which it does before it runs anything, send tries again without hints, and leaves them out
 // of that statement from then on.
-func (b *Backend) send(statement string, args []any, try func(begin, text string, args []any) error) error {
+func (b *Backend) send(statement string, args []any, try func(begin []string, text string, args []any) error) error {
 	var byName named
 	if len(args) == 1 {
 		byName, _ = args[0].(named)

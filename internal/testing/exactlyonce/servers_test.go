@@ -105,9 +105,13 @@ func TestAFrozenTransactionHoldsUpNoOtherPartition(t *testing.T) {
 func TestAFrozenTransactionHoldsUpItsTakeoverForALimitedTime(t *testing.T) {
 	on(t, onServers, func(t *testing.T, s service) {
 		tx := s.hold(s.leases[0], 1)
+		var queued sync.WaitGroup // the takeover must not wait behind another that waits for the row
+		queued.Go(func() { _ = testenv.Commit(t.Context(), s.Store, s.leases[0], 0) })
+		time.Sleep(notYet)
 		require.NoError(t, s.Store.DeregisterAgent(t.Context(), "a"))
 		lease, err := s.Store.AcquirePartitionLease(t.Context(), s.leases[0].LeaseKey, "b", time.Hour)
 		require.NoError(t, err)
+		queued.Wait()
 		require.NoError(t, s.hold(lease, 2).Commit())
 		require.Error(t, tx.Commit())
 		assert.Equal(t, [2]int64{2, 1}, s.stored())
@@ -169,6 +173,9 @@ func TestTransactionsWithoutAPauseStopNeitherRenewalsNorATakeover(t *testing.T) 
 			require.Equal(t, busy[0].Fence(), renewed[0].Fence())
 		}
 		require.NoError(t, s.Store.DeregisterAgent(t.Context(), "a"))
+		if s.is(testenv.Cockroach) { // there a batch may never find all its rows free, as the docs say
+			keys = keys[:1]
+		}
 		require.Eventually(t, func() bool {
 			taken, err := s.Store.AcquirePartitionLeases(t.Context(), keys, "b", time.Hour)
 			return assert.NoError(t, err) && len(taken) == len(keys)
