@@ -19,8 +19,8 @@ type LogKeeper interface {
 	// still raises the watermark. After ErrConflict nothing has changed.
 	AppendSegment(ctx context.Context, segment SegmentInfo, fence Fence) error
 	// ReplaceSegments swaps old for merged as one write, if the stored segments that overlap merged
-	// are identical to old. If they are just one, identical to merged, the call is a repeat, which
-	// succeeds and changes nothing. Anything else is ErrConflict. A zero merged.CreatedAt takes that
+	// are identical to old. Otherwise, if they are just one, identical to merged, the call is a repeat,
+	// which succeeds and changes nothing. Anything else is ErrConflict. A zero merged.CreatedAt takes that
 	// of the last stored segment that it replaces. The watermark and the start offset stay.
 	//
 	// During and after a replace every offset that could be found still can, and one list shows no
@@ -28,8 +28,8 @@ type LogKeeper interface {
 	// with no gap, and that merged spans exactly their offsets.
 	ReplaceSegments(ctx context.Context, old []SegmentInfo, merged SegmentInfo, fence Fence) error
 	// StartOffset returns one past the highest offset that DeleteSegmentsBefore has removed from a
-	// partition, or 0 if it has removed none. It never falls, and goes with its topic. The partition
-	// must exist.
+	// partition, or 0 if it has removed none. It rises in the same write as each step of a trim,
+	// never falls, and goes with its topic. The partition must exist.
 	StartOffset(ctx context.Context, topic string, partition int32) (int64, error)
 }
 

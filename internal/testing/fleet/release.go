@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -135,6 +136,15 @@ func build(name, folder, overlaid string) (string, error) {
 		return "", err
 	}
 	program := filepath.Join(filepath.Dir(tree), fmt.Sprintf("%s-%.4x", name, sha256.Sum256([]byte(root))))
+	// The tests of several packages can ask for the same program at once.
+	lock, err := os.OpenFile(program+".lock", os.O_CREATE|os.O_RDWR, 0o644)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }() // which unlocks it
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", err
+	}
 	if err := os.WriteFile(program+".json", text, 0o644); err != nil {
 		return "", err
 	}
