@@ -39,11 +39,9 @@ type LeaseStatements struct {
 }
 
 const (
-	// maxRefreshes is how often one call acquires again the leases that ran out while it waited.
-	maxRefreshes = 4
-	// minLeaseLife is the age up to which a refreshed lease is returned whatever its TTL, so that a
-	// TTL shorter than a round trip can still be granted.
-	minLeaseLife = 250 * time.Millisecond
+	// slowAcquire is the least delay after which a lease is checked again. Below it, only a TTL that is
+	// too short to act on can have run out, and the contract allows those.
+	slowAcquire = 500 * time.Millisecond
 	// batchPatience is how long a batch goes on waiting for keys that callers' transactions hold.
 	batchPatience = 250 * time.Millisecond
 )
@@ -67,8 +65,6 @@ type acquireResult struct {
 	// sent is when the statement that wrote the lease was sent, or zero while the key is still to
 	// be acquired. The database read its clock later, so the lease lasts a TTL from then at least.
 	sent time.Time
-	// granted means that the attempt began the lease's term, and did not just renew it.
-	granted bool
 	// tried is the last grant that was sent for the key and did not apply.
 	tried *grant
 	// leftOut means that a batch has given up on the key.
@@ -116,36 +112,27 @@ func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 	})
 }
 
-// acquireLive acquires the keys, and then again those whose leases may have run out in the meantime.
+// acquireLive acquires the keys, and fails for those whose leases may have run out in the meantime.
 // That can follow any wait after the database has read its clock: for a locked row, for the commit,
-// for the reply, or for the keys of a later statement.
-func (b *Backend) acquireLive(ctx context.Context, a *acquireAttempt) error {
-	keys, maxAge := a.keys, a.ttl
-	for range 1 + maxRefreshes {
-		for part := range slices.Chunk(keys, b.dialect.KeysPerAcquire) {
-			if err := b.acquire(ctx, a, part); err != nil {
-				b.dropExpired(a, maxAge)
-				return err
-			}
+// for the reply, or for the keys of a later statement. It does not acquire them again, because others
+// may have seen the first term, and one call must not begin two.
+func (b *Backend) acquireLive(ctx context.Context, a *acquireAttempt) (err error) {
+	for part := range slices.Chunk(a.keys, b.dialect.KeysPerAcquire) {
+		if err = b.acquire(ctx, a, part); err != nil {
+			break
 		}
-		if keys = b.dropExpired(a, maxAge); len(keys) == 0 {
-			return nil
-		}
-		maxAge = max(a.ttl, minLeaseLife)
 	}
-	return fmt.Errorf("%w: the database is too slow for a TTL of %v: leases ran out before it had answered", metastore.ErrUnavailable, a.ttl)
-}
-
-// dropExpired marks the leases that may have expired as not acquired, and returns their keys.
-func (b *Backend) dropExpired(a *acquireAttempt, maxAge time.Duration) (keys []metastore.LeaseKey) {
 	now := time.Now()
 	for i := range a.results {
 		r := &a.results[i]
-		if !r.sent.IsZero() && now.Sub(r.sent) >= maxAge && (b.Now == nil || !b.Now().Before(r.lease.ExpiresAt)) {
-			r.sent, keys = time.Time{}, append(keys, a.keys[i])
+		if r.sent.IsZero() || now.Sub(r.sent) < max(a.ttl, slowAcquire) || b.Now != nil && b.Now().Before(r.lease.ExpiresAt) {
+			continue
+		}
+		if r.sent = (time.Time{}); err == nil {
+			err = fmt.Errorf("%w: the database is too slow for a TTL of %v: leases ran out before it had answered", metastore.ErrUnavailable, a.ttl)
 		}
 	}
-	return keys
+	return err
 }
 
 // acquire renews first, which is the common case and one round trip. The other keys are read and
@@ -153,12 +140,12 @@ func (b *Backend) dropExpired(a *acquireAttempt, maxAge time.Duration) (keys []m
 // changed.
 func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []metastore.LeaseKey) error {
 	return driver.Retry(ctx, func() error {
-		for _, keys := range b.busy.statements(a.filter(pending, func(r *acquireResult) bool { return !r.granted })) {
+		for _, keys := range b.busy.statements(pending) {
 			if err := b.renew(ctx, a, keys); err != nil {
 				return err
 			}
 		}
-		if pending = a.filter(pending, notAcquired); len(pending) == 0 {
+		if pending = a.unacquired(pending); len(pending) == 0 {
 			return nil
 		}
 		leases, err := sqlstore.Collect(ctx, b.inWrite.Query, b.LeaseScanner(), b.dialect.Leases.Read, withKeys(pending, named{}))
@@ -178,7 +165,7 @@ func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []meta
 		if err := b.grantLocked(ctx, a, caller, locked); err != nil {
 			return err
 		}
-		if pending = a.filter(pending, notAcquired); len(pending) > 0 {
+		if pending = a.unacquired(pending); len(pending) > 0 {
 			return driver.ErrAgain
 		}
 		return nil
@@ -190,18 +177,11 @@ func (a *acquireAttempt) judge(leases []sqlstore.Lease, caller driver.Incarnatio
 	slices.SortFunc(leases, func(a, b sqlstore.Lease) int { return driver.CompareKeys(a.LeaseKey, b.LeaseKey) })
 	for _, last := range leases {
 		next, err := driver.Acquire(last.Claim(a.agentID, caller, a.ttl), last.Term, last.Holder, last.Now)
-		result := a.result(last.LeaseKey)
-		// A term that this attempt began, and that nobody has touched since, starts again under its
-		// epoch, so that one call never uses up two.
-		result.granted = result.granted && last.Incarnation == caller &&
-			last.Fence() == result.lease.Fence() && last.ExpiresAt.Equal(result.lease.ExpiresAt)
-		switch {
-		case err != nil:
+		if err != nil {
 			a.held = err
 			continue
-		case result.granted:
-			grants = append(grants, grant{last, last.Epoch})
-		case next.Epoch != last.Epoch:
+		}
+		if next.Epoch != last.Epoch {
 			grants = append(grants, grant{last, next.Epoch})
 		}
 		available = append(available, last.LeaseKey)
@@ -214,9 +194,9 @@ func (b *Backend) renew(ctx context.Context, a *acquireAttempt, keys []metastore
 	case len(keys) == 0:
 		return nil
 	case len(keys) == 1 && one != "":
-		return b.writeLeases(ctx, b.run, a, false, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
+		return b.writeLeases(ctx, b.run, a, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
 	default:
-		return b.writeLeases(ctx, b.run, a, false, b.dialect.Leases.Renew, withKeys(keys, named{}))
+		return b.writeLeases(ctx, b.run, a, b.dialect.Leases.Renew, withKeys(keys, named{}))
 	}
 }
 
@@ -254,7 +234,7 @@ func (b *Backend) grant(ctx context.Context, a *acquireAttempt, caller driver.In
 			return err
 		}
 	}
-	return b.writeLeases(ctx, b.run, a, true, b.dialect.Leases.Grant, grantArguments(caller, grants...))
+	return b.writeLeases(ctx, b.run, a, b.dialect.Leases.Grant, grantArguments(caller, grants...))
 }
 
 // grantLocked waits for each key alone, so that it holds no other meanwhile. Merely trying again could
@@ -269,7 +249,7 @@ func (b *Backend) grantLocked(ctx context.Context, a *acquireAttempt, caller dri
 			a.result(locked[i].last.LeaseKey).leftOut = true
 			continue
 		}
-		err := b.writeLeases(ctx, b.runOnce, a, true, b.dialect.Leases.GrantWaiting, grantArguments(caller, locked[i]))
+		err := b.writeLeases(ctx, b.runOnce, a, b.dialect.Leases.GrantWaiting, grantArguments(caller, locked[i]))
 		if err != nil && !Contended(err) {
 			return translate(err)
 		}
@@ -294,7 +274,7 @@ func grantArguments(caller driver.Incarnation, grants ...grant) named {
 }
 
 // writeLeases runs a renewal or a grant, and notes the leases that it returns.
-func (b *Backend) writeLeases(ctx context.Context, run sqlstore.Query, a *acquireAttempt, granting bool, statement string, args named) error {
+func (b *Backend) writeLeases(ctx context.Context, run sqlstore.Query, a *acquireAttempt, statement string, args named) error {
 	var lease metastore.PartitionLease
 	var acquired, expires int64
 	columns := []any{&lease.Topic, &lease.ConsumerGroup, &lease.Partition, &lease.Epoch, &acquired, &expires, &lease.TopicID}
@@ -307,7 +287,7 @@ func (b *Backend) writeLeases(ctx context.Context, run sqlstore.Query, a *acquir
 	args["agent"], args["ttl"], args["clock"] = a.agentID, a.ttl.Milliseconds(), b.clock()
 	leases, err := sqlstore.Collect(ctx, run, scan, statement, args)
 	for _, lease := range leases {
-		*a.result(lease.LeaseKey) = acquireResult{lease: lease, sent: sent, granted: granting}
+		*a.result(lease.LeaseKey) = acquireResult{lease: lease, sent: sent}
 	}
 	return err
 }
@@ -317,12 +297,13 @@ func (a *acquireAttempt) result(key metastore.LeaseKey) *acquireResult {
 	return &a.results[i]
 }
 
-// filter returns those of the keys whose results pass a test.
-func (a *acquireAttempt) filter(keys []metastore.LeaseKey, keep func(*acquireResult) bool) []metastore.LeaseKey {
-	return slices.DeleteFunc(slices.Clone(keys), func(key metastore.LeaseKey) bool { return !keep(a.result(key)) })
+// unacquired returns those of the keys that the attempt has neither got nor given up on.
+func (a *acquireAttempt) unacquired(keys []metastore.LeaseKey) []metastore.LeaseKey {
+	return slices.DeleteFunc(slices.Clone(keys), func(key metastore.LeaseKey) bool {
+		result := a.result(key)
+		return !result.sent.IsZero() || result.leftOut
+	})
 }
-
-func notAcquired(r *acquireResult) bool { return r.sent.IsZero() && !r.leftOut }
 
 // withKeys adds the arrays @topics, @groups and @partitions to a statement's arguments.
 func withKeys(keys []metastore.LeaseKey, args named) named {

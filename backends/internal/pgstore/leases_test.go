@@ -36,7 +36,6 @@ func onBothDatabases(t *testing.T, test func(t *testing.T, dsn string)) {
 type slowReplies struct {
 	delay     time.Duration
 	remaining atomic.Int64 // how many more replies to hold up
-	lastEnded atomic.Int64 // when the last wait ended, in Unix milliseconds
 }
 
 type writesLeases struct{}
@@ -48,7 +47,6 @@ func (*slowReplies) TraceQueryStart(ctx context.Context, _ *pgx.Conn, query pgx.
 func (s *slowReplies) TraceQueryEnd(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryEndData) {
 	if ctx.Value(writesLeases{}) == true && query.CommandTag.RowsAffected() > 0 && s.remaining.Add(-1) >= 0 {
 		time.Sleep(s.delay)
-		s.lastEnded.Store(time.Now().UnixMilli())
 	}
 }
 
@@ -95,47 +93,37 @@ func acquireAll(ctx context.Context, store *metastore.Store, keys []metastore.Le
 		return store.AcquirePartitionLeases(ctx, keys, "a", ttl)
 	}
 	lease, err := store.AcquirePartitionLease(ctx, keys[0], "a", ttl)
-	return []metastore.PartitionLease{lease}, err
+	if err != nil {
+		return nil, err
+	}
+	return []metastore.PartitionLease{lease}, nil
 }
 
-func TestALeaseIsLiveAfterAReplySlowerThanItsTTL(t *testing.T) {
-	const ttl = time.Second
+// Others may have seen the term while its reply was held up, so the call must leave it as it was.
+func TestAReplySlowerThanTheTTLGivesAnErrorAndNoSecondTerm(t *testing.T) {
+	const ttl = 600 * time.Millisecond
 	onBothDatabases(t, func(t *testing.T, dsn string) {
 		replies := &slowReplies{delay: ttl}
 		store := openSlow(t, dsn, replies)
 		for _, count := range []int{1, 3} {
-			keys := testenv.Keys("t", fmt.Sprint(count), count)
-			for _, kind := range []string{"grant", "renewal"} {
-				replies.remaining.Store(1)
-				leases, err := acquireAll(t.Context(), store, keys, ttl)
-				require.NoError(t, err)
-				require.Len(t, leases, count)
-				require.Less(t, replies.remaining.Load(), int64(1), "no reply was held up")
-				for _, lease := range leases {
-					assert.Greater(t, lease.ExpiresAt.UnixMilli(), replies.lastEnded.Load(), "%s of %d", kind, count)
-					if kind == "grant" {
-						assert.EqualValues(t, 1, lease.Epoch)
-						assert.Equal(t, ttl, lease.ExpiresAt.Sub(lease.AcquiredAt))
-					}
-				}
+			group := fmt.Sprint(count)
+			replies.remaining.Store(100)
+			_, err := acquireAll(t.Context(), store, testenv.Keys("t", group, count), ttl)
+			require.ErrorIs(t, err, metastore.ErrUnavailable)
+			assert.ErrorContains(t, err, "TTL of 600ms")
+			assert.EqualValues(t, 99, replies.remaining.Load(), "the leases are written once")
+			terms, err := store.ListPartitionLeases(t.Context(), metastore.LeaseFilter{ConsumerGroup: &group, IncludeEnded: true})
+			require.NoError(t, err)
+			require.Len(t, terms, count)
+			for _, term := range terms {
+				assert.EqualValues(t, 1, term.Epoch)
 			}
 		}
 	})
 }
 
-func TestADatabaseAlwaysSlowerThanTheTTLGivesAnError(t *testing.T) {
-	onBothDatabases(t, func(t *testing.T, dsn string) {
-		replies := &slowReplies{delay: 260 * time.Millisecond}
-		replies.remaining.Store(100)
-		leases, err := acquireAll(t.Context(), openSlow(t, dsn, replies), testenv.Keys("t", "g", 2), 100*time.Millisecond)
-		require.ErrorIs(t, err, metastore.ErrUnavailable)
-		assert.ErrorContains(t, err, "TTL of 100ms")
-		assert.Empty(t, leases)
-	})
-}
-
 // Of 501 keys, the locked one is in the second statement, so the others run out while it waits.
-func TestLeasesAreLiveAfterAWaitForALockedRow(t *testing.T) {
+func TestNoExpiredLeaseIsReturnedAfterAWaitForALockedRow(t *testing.T) {
 	const ttl = 2 * time.Second
 	onBothDatabases(t, func(t *testing.T, dsn string) {
 		ctx, store := t.Context(), testenv.Open(t, dsn)
@@ -158,8 +146,13 @@ func TestLeasesAreLiveAfterAWaitForALockedRow(t *testing.T) {
 		for _, keys := range [][]metastore.LeaseKey{alone, many} {
 			callers.Go(func() {
 				leases, err := acquireAll(ctx, store, keys, ttl)
-				if assert.NoError(t, err) && assert.Len(t, leases, len(keys)) {
-					assert.True(t, leases[0].ExpiresAt.After(unlocked), "the first of %d has expired", len(keys))
+				if err != nil {
+					assert.ErrorIs(t, err, metastore.ErrUnavailable)
+				} else {
+					assert.Len(t, leases, len(keys))
+				}
+				for _, lease := range leases {
+					assert.True(t, lease.ExpiresAt.After(unlocked), "partition %d of %d has expired", lease.Partition, len(keys))
 				}
 			})
 		}
