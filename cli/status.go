@@ -93,20 +93,17 @@ func (a *app) watch(ctx context.Context, interval time.Duration, show func(io.Wr
 }
 
 func readStatus(ctx context.Context, store *metastore.Store, topic string) (view statusView, err error) {
-	agents, err := overview.ReadAgents(ctx, store)
+	var query overview.Query
+	if topic != "" {
+		query.Topics = []string{topic}
+	}
+	reading, err := overview.Read(ctx, store, query)
 	if err != nil {
 		return view, err
 	}
-	if view.fleet, err = readFleet(ctx, store, agents, metastore.AgentFilter{}); err != nil {
-		return view, err
-	}
-	if topic == "" {
-		view.Topics, err = overview.Topics(ctx, store, agents)
-	} else {
-		view.Topics = make([]overview.Topic, 1)
-		view.Topics[0], err = overview.ReadTopic(ctx, store, agents, topic)
-		view.Pins = slices.DeleteFunc(view.Pins, func(p pinView) bool { return p.Topic != topic })
-	}
+	view.Topics = reading.Topics
+	view.fleet, err = readFleet(ctx, store, reading.Agents, metastore.AgentFilter{})
+	view.Pins = slices.DeleteFunc(view.Pins, func(p pinView) bool { return topic != "" && p.Topic != topic })
 	return view, err
 }
 

@@ -38,6 +38,7 @@ const (
 	keyWeight         = KeyPrefix + "weight"
 	keyCap            = KeyPrefix + "cap"
 	keyFlags          = KeyPrefix + "flags"
+	keyFailing        = KeyPrefix + "failing" // a failureRecord
 )
 
 // Member is a coordinator, as its agent record shows it.
@@ -51,6 +52,9 @@ type Member struct {
 	SharesAddress bool
 	// Topics are sorted by name.
 	Topics []Topic
+	// Failing are the partitions whose handlers keep failing, by topic and number. They are there to be
+	// shown, and no member acts on them.
+	Failing []Failure
 	// Timeout is how long the member may go without a heartbeat and keep its share.
 	Timeout time.Duration
 	// SessionTimeout is how long it may do so before a peer expires it, or 0 if none may.
@@ -93,8 +97,12 @@ type Topic struct {
 
 // Names reports whether the member names a topic.
 func (m Member) Names(topic string) bool {
-	_, found := slices.BinarySearchFunc(m.Topics, topic, func(t Topic, name string) int { return cmp.Compare(t.Name, name) })
+	_, found := findTopic(m.Topics, topic)
 	return found
+}
+
+func findTopic(topics []Topic, name string) (int, bool) {
+	return slices.BinarySearchFunc(topics, name, func(t Topic, name string) int { return cmp.Compare(t.Name, name) })
 }
 
 // SharesTopicWith reports whether two members name a topic in common, and returns the first.
@@ -165,6 +173,7 @@ func Parse(agent metastore.AgentInfo) (m Member, ok bool) {
 			m.Topics = append(m.Topics, t)
 		}
 	}
+	m.Failing = parseFailures(m.Topics, data[keyFailing])
 	return m, true
 }
 
@@ -172,7 +181,7 @@ func Parse(agent metastore.AgentInfo) (m Member, ok bool) {
 const MaxWeight = 1_000_000
 
 // Record returns the agent that announces a member, on top of what the user configured. A zero
-// session is left out, and so are sets of partitions that would not fit.
+// session is left out, and so are failures and sets of partitions that would not fit.
 func (m Member) Record(configured metastore.AgentInfo, session metastore.Session) metastore.AgentInfo {
 	topics, holds, yields := make([]string, len(m.Topics)), make([][]int32, len(m.Topics)), make([][]int32, len(m.Topics))
 	for i, t := range m.Topics {
@@ -211,7 +220,11 @@ func (m Member) Record(configured metastore.AgentInfo, session metastore.Session
 	optional(keyRun, strconv.Itoa(m.Run))
 	optional(keyWeight, strconv.Itoa(m.Weight))
 	optional(keyCap, strconv.Itoa(m.Cap))
+	optional(keyFailing, joinFailures(m.Topics, m.Failing))
 	maps.Copy(data, configured.Metadata)
+	if data[keyFailing] != "" && metastore.Validate(agent) != nil {
+		delete(data, keyFailing)
+	}
 	if metastore.Validate(agent) != nil {
 		data[keyHolds] = unknownSets
 		if metastore.Validate(agent) != nil {

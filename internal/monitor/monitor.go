@@ -5,51 +5,57 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/internal/overview"
 )
 
-// concurrentReads bounds what scrapers can ask of the store.
-const concurrentReads = 8
+// writeTimeout is how long a client has to take its answer.
+const writeTimeout = time.Minute
 
-// Handler serves /metrics, /lag and /healthz. Nothing is cached: if store or a read fails, or takes
-// longer than timeout, the answer is 503 and never an old or empty figure.
-func Handler(store func(context.Context) (*metastore.Store, error), timeout time.Duration, log *slog.Logger) http.Handler {
-	mux, slots := http.NewServeMux(), make(chan struct{}, concurrentReads)
-	route := func(pattern string, serve func(*metastore.Store, http.ResponseWriter, *http.Request) error) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			ctx, cancel := context.WithTimeout(r.Context(), timeout)
-			defer cancel()
-			select {
-			case slots <- struct{}{}:
-				defer func() { <-slots }()
-			case <-ctx.Done(): // the store call then fails at once
-			}
-			s, err := store(ctx)
-			if err != nil {
-				err = fmt.Errorf("%w: %s", metastore.ErrUnavailable, err.Error()) // whatever the cause, it is not the request's
-			} else {
-				err = serve(s, w, r.WithContext(ctx))
-			}
-			if err != nil {
-				fail(w, err, log)
-			}
-		})
+// Option changes what the service shows.
+type Option func(*service)
+
+// WithPartitionSeries adds series for each partition to /metrics, if on is set.
+func WithPartitionSeries(on bool) Option { return func(s *service) { s.partitionSeries = on } }
+
+// WithStuckAfter sets how long a partition with lag may go without a commit before it counts as stuck.
+func WithStuckAfter(d time.Duration) Option { return func(s *service) { s.stuckAfter = d } }
+
+type service struct {
+	mux *http.ServeMux
+	log *slog.Logger
+	reader
+}
+
+// Handler serves /metrics, /lag and /healthz. Requests that overlap share a reading, and nothing is kept
+// after it: if store or a read fails, or takes longer than timeout, the answer is 503 and never an old or
+// empty figure.
+func Handler(store func(context.Context) (*metastore.Store, error), timeout time.Duration, log *slog.Logger, options ...Option) http.Handler {
+	s := &service{mux: http.NewServeMux(), log: log}
+	s.store, s.timeout, s.lagSlots = store, timeout, make(chan struct{}, concurrentLagReads)
+	for _, option := range options {
+		option(s)
 	}
-	route("GET /healthz", health)
-	route("GET /lag", lag)
-	route("GET /metrics", metrics)
-	return mux
+	s.route("GET /healthz", s.health)
+	s.route("GET /lag", s.lag)
+	s.route("GET /metrics", s.metrics)
+	return s.mux
+}
+
+// route serves a pattern, and answers for a handler that fails before it has written. A route that
+// shows the whole store gets it from s.read.
+func (s *service) route(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
+	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(s.timeout + writeTimeout)) // Not every writer has deadlines.
+		if err := serve(w, r); err != nil && r.Context().Err() == nil {
+			fail(w, err, s.log)
+		}
+	})
 }
 
 type badRequest string
@@ -74,15 +80,15 @@ func answer[T any](w http.ResponseWriter, status int, body T) {
 	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
 }
 
-func health(store *metastore.Store, w http.ResponseWriter, r *http.Request) error {
-	if _, err := store.GetTopic(r.Context(), "healthz"); err != nil && !errors.Is(err, metastore.ErrNotFound) {
-		return err
+func (s *service) health(w http.ResponseWriter, r *http.Request) error {
+	err := s.ping(r.Context())
+	if err == nil {
+		answer(w, http.StatusOK, map[string]string{"status": "ok"})
 	}
-	answer(w, http.StatusOK, map[string]string{"status": "ok"})
-	return nil
+	return err
 }
 
-func lag(store *metastore.Store, w http.ResponseWriter, r *http.Request) error {
+func (s *service) lag(w http.ResponseWriter, r *http.Request) error {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	groups, topics := query["group"], query["topic"]
 	delete(query, "group")
@@ -90,43 +96,9 @@ func lag(store *metastore.Store, w http.ResponseWriter, r *http.Request) error {
 	if err != nil || len(groups) != 1 || groups[0] == "" || len(query) > 0 {
 		return badRequest("ask for /lag?group=GROUP, with any number of &topic=TOPIC and nothing else")
 	}
-	result, err := overview.ReadLag(r.Context(), store, groups[0], topics)
+	result, err := s.readLag(r.Context(), groups[0], topics)
 	if err == nil {
 		answer(w, http.StatusOK, result)
 	}
 	return err
-}
-
-func metrics(store *metastore.Store, w http.ResponseWriter, r *http.Request) error {
-	live, err := store.ListAgents(r.Context(), metastore.AgentFilter{})
-	if err != nil {
-		return err
-	}
-	agents, err := overview.ReadAgents(r.Context(), store)
-	if err != nil {
-		return err
-	}
-	topics, err := overview.Topics(r.Context(), store, agents)
-	if err != nil {
-		return err
-	}
-	registry := prometheus.NewRegistry()
-	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
-		g := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: "metastore", Name: name, Help: help}, labels)
-		registry.MustRegister(g)
-		return g
-	}
-	gauge("live_agents", "Agents whose last heartbeat is under 60 s old.").WithLabelValues().Set(float64(len(live)))
-	lags := gauge("consumer_lag", "Watermarks less committed offsets, summed over a topic's partitions.", "group", "topic")
-	unowned := gauge("unowned_partitions", "Partitions with no live lease, or whose holder's session has run out. The empty group is leadership.", "group", "topic")
-	for _, topic := range topics {
-		for _, group := range topic.Groups {
-			unowned.WithLabelValues(group.Name, topic.Name).Set(float64(len(group.Unowned)))
-			if group.Lag != nil {
-				lags.WithLabelValues(group.Name, topic.Name).Set(float64(*group.Lag))
-			}
-		}
-	}
-	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
-	return nil
 }

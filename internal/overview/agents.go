@@ -1,6 +1,7 @@
 package overview
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -19,12 +20,18 @@ type Agent struct {
 	Silent bool
 	// SessionOver means that a member's session has run out, so that it works on none of its leases.
 	SessionOver bool
+	// Live goes by a member's own timeout and session, and for any other agent by HeartbeatTimeout.
+	Live bool
+	// Leases counts the partitions that it owns among those of a Reading. ReadAgents leaves it 0.
+	Leases int
 }
 
 // Agents is one reading of every agent, live or stale.
 type Agents struct {
 	// All are in order of ID.
-	All         []Agent
+	All []Agent
+	// At is when they were read, by the store's clock if the backend shows it.
+	At          time.Time
 	sessionOver map[string]bool
 }
 
@@ -39,17 +46,43 @@ func ReadAgents(ctx context.Context, store *metastore.Store) (Agents, error) {
 		return Agents{}, err
 	}
 	listed, err := store.ListAgents(ctx, metastore.AgentFilter{IncludeStale: true})
-	agents := Agents{sessionOver: map[string]bool{}}
+	if err != nil {
+		return Agents{}, err
+	}
+	fresh := func(info metastore.AgentInfo) bool { return now.Sub(info.LastHeartbeat) < metastore.HeartbeatTimeout }
+	if !hasSessions { // Only the store can say what is stale by its clock.
+		live, err := store.ListAgents(ctx, metastore.AgentFilter{})
+		if err != nil {
+			return Agents{}, err
+		}
+		ids := map[string]bool{}
+		for _, info := range live {
+			ids[info.ID] = true
+		}
+		fresh = func(info metastore.AgentInfo) bool { return ids[info.ID] }
+	}
+	agents := Agents{At: now, sessionOver: map[string]bool{}}
 	for _, info := range listed {
-		agent := Agent{AgentInfo: info}
+		agent := Agent{AgentInfo: info, Live: fresh(info)}
 		if m, ok := member.Parse(info); ok {
 			agent.Member, agent.Address = &m, m.Address
-			agent.Silent = now.Sub(info.LastHeartbeat) >= max(m.Timeout, m.SessionTimeout)
+			agent.Silent = now.Sub(info.LastHeartbeat) >= cmp.Or(max(m.Timeout, m.SessionTimeout), metastore.HeartbeatTimeout)
 			agent.SessionOver = hasSessions && m.SessionOver(info.LastHeartbeat, now)
+			agent.Live = !agent.Silent && !agent.SessionOver
 		}
 		agents.All, agents.sessionOver[info.ID] = append(agents.All, agent), agent.SessionOver
 	}
-	return agents, err
+	return agents, nil
+}
+
+// Live counts the live agents.
+func (a Agents) Live() (count int) {
+	for _, agent := range a.All {
+		if agent.Live {
+			count++
+		}
+	}
+	return count
 }
 
 // Owner returns the ID of a lease's holder, or "" if the lease has ended or the holder's session has

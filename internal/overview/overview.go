@@ -1,21 +1,28 @@
-// Package overview works out who owns what, and how far behind each group is.
+// Package overview works out who owns what, how far behind each group is, and what is wrong. Read
+// returns all of it as one Reading, from which status, the metrics and the page are drawn.
 package overview
 
-import (
-	"context"
-	"errors"
-	"maps"
-	"slices"
+import "time"
 
-	"github.com/metastore/metastore"
-)
+// Reading is the state of a store, or of the part that a Query names. It is shared, so nobody changes it.
+type Reading struct {
+	// At is when the reading began, by the store's clock. Ages are measured from it.
+	At time.Time
+	// Problems are in order of kind, then of topic and group.
+	Problems []Problem
+	// Agents are all of the store's, whatever the query.
+	Agents Agents
+	// Topics are in order of name.
+	Topics []Topic
+}
 
-// Topic is a topic and the work on it.
+// Topic is a topic and the work on it. Its JSON is that of "metastore status --json".
 type Topic struct {
 	Name       string `json:"name"`
 	Partitions int32  `json:"partitions"`
-	// Groups has each group with an offset or a lease here, ever. Leadership is the group "", and is
-	// listed once it has been leased, or if there is no other.
+	// Groups are in order of name, and may be none. A consumer group is listed while it has an offset
+	// here, owns a partition, or has a live member that names the topic. Leadership is the group "", and
+	// is listed if the topic has had leaders, or may have, or has had no work at all.
 	Groups []Group `json:"groups"`
 }
 
@@ -24,8 +31,14 @@ type Group struct {
 	Name    string  `json:"group"`
 	Owners  []Owner `json:"owners"`
 	Unowned []int32 `json:"unowned"`
-	// Lag is nil for leadership.
+	// Lag is the sum over the partitions. It is nil for leadership.
 	Lag *int64 `json:"lag,omitempty"`
+	// MaxLag is the largest lag of one partition.
+	MaxLag int64 `json:"max_lag,omitempty"`
+	// OldestCommit is the longest that a partition with lag has gone without a commit.
+	OldestCommit time.Duration `json:"oldest_commit_ns,omitempty"`
+	// Partitions has every partition of the topic, indexed by its number.
+	Partitions []Partition `json:"-"`
 }
 
 // Owner is an agent and the partitions that it holds.
@@ -34,69 +47,46 @@ type Owner struct {
 	Partitions []int32 `json:"partitions"`
 }
 
-// Topics reads every topic. agents says whose sessions have run out.
-func Topics(ctx context.Context, store *metastore.Store, agents Agents) ([]Topic, error) {
-	listed, err := store.ListTopics(ctx)
-	topics := []Topic{}
-	for _, t := range listed {
-		topic, err := ReadTopic(ctx, store, agents, t.Name)
-		if err == nil {
-			topics = append(topics, topic)
-		} else if !errors.Is(err, metastore.ErrNotFound) { // else it was deleted just now
-			return nil, err
-		}
-	}
-	return topics, err
+// Partition is one group's work on one partition.
+type Partition struct {
+	// Owner is an agent's ID, or "" if the partition is unowned.
+	Owner string
+	// Epoch is that of the newest lease, live or not, or 0 if there has been none.
+	Epoch int64
+	// StartOffset is the first offset that the log still has, and Watermark the next to be written.
+	StartOffset, Watermark int64
+	// Offset and CommittedAt are zero unless Committed is set.
+	Committed   bool
+	Offset      int64
+	CommittedAt time.Time
+	// Lag counts the records that the log still has and the group has not read. It is 0 for leadership.
+	Lag int64
+	// SinceCommit is the age of the last commit, or if there is none, that of the owner's lease.
+	SinceCommit time.Duration
+	// Stuck means that it has lag, and that SinceCommit has reached the query's StuckAfter.
+	Stuck bool
+	// Failing means that its handler keeps failing. LastError may be "" if the member had no room for it.
+	Failing   bool
+	LastError string
 }
 
-// ReadTopic reads one topic.
-func ReadTopic(ctx context.Context, store *metastore.Store, agents Agents, name string) (Topic, error) {
-	leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{Topic: name, IncludeEnded: true})
-	if err != nil {
-		return Topic{}, err
-	}
-	offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{Topic: name})
-	if err != nil {
-		return Topic{}, err
-	}
-	partitions, err := store.ListPartitions(ctx, name) // last, so that it covers all that the others name
-	if err != nil {
-		return Topic{}, err
-	}
-	holders, committed := map[string]map[int32]string{}, map[string][]metastore.ConsumerOffset{}
-	for _, o := range offsets {
-		committed[o.ConsumerGroup], holders[o.ConsumerGroup] = append(committed[o.ConsumerGroup], o), nil
-	}
-	for _, lease := range leases {
-		if holders[lease.ConsumerGroup] == nil {
-			holders[lease.ConsumerGroup] = map[int32]string{}
-		}
-		holders[lease.ConsumerGroup][lease.Partition] = agents.Owner(lease)
-	}
-	if len(holders) == 0 {
-		holders[""] = nil
-	}
-	topic := Topic{Name: name, Partitions: int32(len(partitions))}
-	for _, group := range slices.Sorted(maps.Keys(holders)) {
-		g := ownership(group, topic.Partitions, holders[group])
-		if group != "" {
-			g.Lag = new(lag(partitions, committed[group]))
-		}
-		topic.Groups = append(topic.Groups, g)
-	}
-	return topic, nil
+// PastWatermark reports whether the group has committed an offset that the log has not reached.
+func (p Partition) PastWatermark() bool { return p.Committed && p.Offset > p.Watermark }
+
+// BeforeStart reports whether records were deleted before the group had read them.
+func (p Partition) BeforeStart() bool {
+	return p.Committed && p.Offset < min(p.StartOffset, p.Watermark)
 }
 
-func ownership(group string, partitions int32, holders map[int32]string) Group {
-	held := map[string][]int32{}
-	for p := range partitions {
-		held[holders[p]] = append(held[holders[p]], p)
-	}
-	g := Group{Name: group, Owners: []Owner{}, Unowned: append([]int32{}, held[""]...)}
-	for _, agent := range slices.Sorted(maps.Keys(held)) {
-		if agent != "" {
-			g.Owners = append(g.Owners, Owner{agent, held[agent]})
+// Count returns how many of the group's partitions have one of some kinds of problem.
+func (g Group) Count(kinds ...Kind) (count int) {
+	for _, p := range g.Partitions {
+		for _, kind := range kinds {
+			if p.Has(kind) {
+				count++
+				break
+			}
 		}
 	}
-	return g
+	return count
 }

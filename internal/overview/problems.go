@@ -1,0 +1,111 @@
+package overview
+
+import (
+	"fmt"
+	"time"
+)
+
+// Kind is a kind of problem.
+type Kind string
+
+// The kinds of problem.
+const (
+	Unowned       Kind = "unowned"
+	Failing       Kind = "failing"
+	Stuck         Kind = "stuck"
+	PastWatermark Kind = "past_watermark"
+	BeforeStart   Kind = "before_start"
+)
+
+// kinds are in the order in which problems are listed. A failing handler leads, because it explains others.
+var kinds = []Kind{Failing, Unowned, Stuck, PastWatermark, BeforeStart}
+
+// Problem is one thing that is wrong with some of a group's partitions on a topic.
+type Problem struct {
+	Kind  Kind   `json:"kind"`
+	Topic string `json:"topic"`
+	// Group is "" for leadership.
+	Group string `json:"group"`
+	// Partitions ascend.
+	Partitions []int32 `json:"partitions"`
+	// Detail is a line about the worst of them. It may hold a handler's error and an agent's ID.
+	Detail string `json:"detail"`
+}
+
+// Has reports whether the partition has a kind of problem.
+func (p Partition) Has(kind Kind) bool {
+	switch kind {
+	case Unowned:
+		return p.Owner == ""
+	case Failing:
+		return p.Failing
+	case Stuck:
+		return p.Stuck
+	case PastWatermark:
+		return p.PastWatermark()
+	case BeforeStart:
+		return p.BeforeStart()
+	}
+	return false
+}
+
+func findProblems(topics []Topic) []Problem {
+	problems := []Problem{}
+	for _, kind := range kinds {
+		for _, topic := range topics {
+			for _, group := range topic.Groups {
+				problem, worst := Problem{Kind: kind, Topic: topic.Name, Group: group.Name}, -1
+				for id, p := range group.Partitions {
+					if !p.Has(kind) {
+						continue
+					}
+					problem.Partitions = append(problem.Partitions, int32(id))
+					if worst < 0 || p.severity(kind) > group.Partitions[worst].severity(kind) {
+						worst = id
+					}
+				}
+				if worst >= 0 {
+					problem.Detail = fmt.Sprintf("partition %d %s", worst, group.Partitions[worst].describe(kind))
+					problems = append(problems, problem)
+				}
+			}
+		}
+	}
+	return problems
+}
+
+// severity ranks the partitions that have one kind of problem.
+func (p Partition) severity(kind Kind) int64 {
+	switch kind {
+	case Failing:
+		return int64(min(len(p.LastError), 1))
+	case PastWatermark:
+		return p.Offset - p.Watermark
+	case BeforeStart:
+		return p.StartOffset - p.Offset
+	default:
+		return p.Lag
+	}
+}
+
+// describe completes a sentence that starts with the partition.
+func (p Partition) describe(kind Kind) string {
+	switch {
+	case kind == Failing && p.LastError == "":
+		return "fails on " + p.Owner
+	case kind == Failing:
+		return fmt.Sprintf("fails on %s: %s", p.Owner, p.LastError)
+	case kind == Stuck && !p.Committed:
+		return fmt.Sprintf("is %d behind, with no commit in the %s since it was leased", p.Lag, p.SinceCommit.Truncate(time.Second))
+	case kind == Stuck:
+		return fmt.Sprintf("is %d behind, with no commit for %s", p.Lag, p.SinceCommit.Truncate(time.Second))
+	case kind == PastWatermark:
+		return fmt.Sprintf("is at offset %d, past the watermark %d", p.Offset, p.Watermark)
+	case kind == BeforeStart:
+		return fmt.Sprintf("is at offset %d, before the log's start at %d", p.Offset, p.StartOffset)
+	case p.Lag > 0:
+		return fmt.Sprintf("has no owner and is %d behind", p.Lag)
+	default:
+		return "has no owner"
+	}
+}

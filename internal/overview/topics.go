@@ -1,0 +1,161 @@
+package overview
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/member"
+)
+
+// records is what a store holds on one topic. Its maps go by group.
+type records struct {
+	// imported means that the topic had leases in the store from which it was copied.
+	imported bool
+	leases   map[string][]metastore.PartitionLease
+	offsets  map[string][]metastore.ConsumerOffset
+	failures map[string][]failure
+	// active has the groups with an offset, an owned partition, or a live member that names the topic.
+	// An ended lease does not count: its row stays for ever, so it would keep a retired group listed.
+	active map[string]bool
+}
+
+type failure struct {
+	member.Failure
+	agent string
+}
+
+type recordsByTopic map[string]*records
+
+func (all recordsByTopic) of(topic string) *records {
+	if all[topic] == nil {
+		all[topic] = &records{
+			leases: map[string][]metastore.PartitionLease{}, offsets: map[string][]metastore.ConsumerOffset{},
+			failures: map[string][]failure{}, active: map[string]bool{},
+		}
+	}
+	return all[topic]
+}
+
+func sortRecords(topics []metastore.Topic, leases []metastore.PartitionLease, offsets []metastore.ConsumerOffset, agents Agents) recordsByTopic {
+	all := recordsByTopic{}
+	for _, topic := range topics {
+		all.of(topic.Name).imported = topic.BaseEpoch > 0
+	}
+	for _, lease := range leases {
+		r, group := all.of(lease.Topic), lease.ConsumerGroup
+		r.leases[group] = append(r.leases[group], lease)
+		if agents.Owner(lease) != "" {
+			r.active[group] = true
+		}
+	}
+	for _, offset := range offsets {
+		r, group := all.of(offset.Topic), offset.ConsumerGroup
+		r.offsets[group], r.active[group] = append(r.offsets[group], offset), true
+	}
+	for _, agent := range agents.All {
+		if agent.Member == nil || !agent.Live {
+			continue
+		}
+		group := agent.Member.ConsumerGroup
+		for _, topic := range agent.Member.Topics {
+			if metastore.Validate(metastore.LeaseKey{Topic: topic.Name, ConsumerGroup: group}) == nil { // A record may be damaged.
+				all.of(topic.Name).active[group] = true
+			}
+		}
+		for _, f := range agent.Member.Failing {
+			r := all.of(f.Topic)
+			r.failures[group] = append(r.failures[group], failure{f, agent.ID})
+		}
+	}
+	return all
+}
+
+// needsLeaders reports whether a topic's leadership is listed though it has no leader now.
+func (r *records) needsLeaders(bounds []metastore.Bounds) bool {
+	switch {
+	case len(r.leases[""]) > 0:
+		return true
+	case r.imported:
+		// A copy does not say whose leases its source had. They are taken for leaders' until consumers
+		// alone have started on a topic that has no segments, which leaders would have written.
+		return len(r.leases) == 0 || slices.ContainsFunc(bounds, func(b metastore.Bounds) bool { return b.HasSegments || b.StartOffset > 0 })
+	default:
+		return len(r.leases) == 0 && len(r.active) == 0
+	}
+}
+
+func (r *records) summarize(name string, bounds []metastore.Bounds, agents Agents, query Query) Topic {
+	listed := maps.Clone(r.active)
+	if r.needsLeaders(bounds) {
+		listed[""] = true
+	}
+	if query.Group != nil {
+		listed = map[string]bool{*query.Group: listed[*query.Group] || len(query.Topics) > 0}
+	}
+	topic := Topic{Name: name, Partitions: int32(len(bounds)), Groups: []Group{}}
+	for _, group := range slices.Sorted(maps.Keys(listed)) {
+		if listed[group] {
+			topic.Groups = append(topic.Groups, summarizeGroup(group, r.partitions(group, bounds, agents, query.StuckAfter)))
+		}
+	}
+	return topic
+}
+
+// partitions joins a group's records to the bounds. A record of a partition that has no bounds is from
+// a topic that has since been made anew.
+func (r *records) partitions(group string, bounds []metastore.Bounds, agents Agents, stuckAfter time.Duration) []Partition {
+	partitions := make([]Partition, len(bounds))
+	exists := func(id int32) bool { return int(id) < len(partitions) }
+	for _, lease := range r.leases[group] {
+		if exists(lease.Partition) {
+			p := &partitions[lease.Partition]
+			if p.Owner, p.Epoch = agents.Owner(lease), lease.Epoch; p.Owner != "" {
+				p.SinceCommit = max(0, agents.At.Sub(lease.AcquiredAt))
+			}
+		}
+	}
+	for _, offset := range r.offsets[group] {
+		if exists(offset.Partition) {
+			p := &partitions[offset.Partition]
+			p.Committed, p.Offset, p.CommittedAt, p.SinceCommit = true, offset.Offset, offset.CommittedAt, max(0, agents.At.Sub(offset.CommittedAt))
+		}
+	}
+	for _, f := range r.failures[group] {
+		if exists(f.Partition) && partitions[f.Partition].Owner == f.agent { // Otherwise it has moved since that heartbeat.
+			partitions[f.Partition].Failing, partitions[f.Partition].LastError = true, f.Error
+		}
+	}
+	for id, b := range bounds {
+		p := &partitions[id]
+		p.StartOffset, p.Watermark = LogStart(b), b.HighWatermark
+		if group != "" {
+			p.Lag = PartitionLag(b, p.Offset)
+			p.Stuck = p.Lag > 0 && p.SinceCommit >= stuckAfter
+		}
+	}
+	return partitions
+}
+
+func summarizeGroup(name string, partitions []Partition) Group {
+	g := Group{Name: name, Owners: []Owner{}, Partitions: partitions}
+	held := map[string][]int32{}
+	var lag int64
+	for id, p := range partitions {
+		held[p.Owner] = append(held[p.Owner], int32(id))
+		if p.Lag > 0 {
+			lag, g.MaxLag, g.OldestCommit = add(lag, p.Lag), max(g.MaxLag, p.Lag), max(g.OldestCommit, p.SinceCommit)
+		}
+	}
+	if name != "" {
+		g.Lag = &lag
+	}
+	g.Unowned = append([]int32{}, held[""]...)
+	for _, agent := range slices.Sorted(maps.Keys(held)) {
+		if agent != "" {
+			g.Owners = append(g.Owners, Owner{agent, held[agent]})
+		}
+	}
+	return g
+}
