@@ -42,6 +42,8 @@ type memberView struct {
 	FirstRelease   bool          `json:"first_release,omitempty"`
 	Drained        bool          `json:"drained,omitempty"`
 	Pins           []pinView     `json:"pins,omitempty"`
+	// Failing counts the partitions whose handlers keep failing.
+	Failing int `json:"failing,omitempty"`
 }
 
 // fleet is the agents and their orders.
@@ -50,23 +52,14 @@ type fleet struct {
 	ordersView
 }
 
-// readFleet views the live and stale agents that match a filter. The store says which are live, since
-// its clock decides.
+// readFleet views the live and stale agents that match a filter.
 func readFleet(ctx context.Context, store *metastore.Store, agents overview.Agents, filter metastore.AgentFilter) (f fleet, err error) {
-	listed, err := store.ListAgents(ctx, filter)
-	if err != nil {
-		return f, err
-	}
-	live := map[string]bool{}
-	for _, agent := range listed {
-		live[agent.ID] = true
-	}
 	f.Agents = []agentView{}
 	f.ordersView, err = readOrders(ctx, store, agents)
 	for _, a := range agents.All {
 		if cmp.Or(filter.AvailabilityZone, a.AvailabilityZone) == a.AvailabilityZone && cmp.Or(filter.AgentGroup, a.AgentGroup) == a.AgentGroup {
 			f.Agents = append(f.Agents, agentView{
-				a.ID, a.Address, a.AvailabilityZone, a.AgentGroup, live[a.ID], a.LastHeartbeat, a.StartedAt, a.Metadata, viewMember(a, f.ordersView),
+				a.ID, a.Address, a.AvailabilityZone, a.AgentGroup, a.Live, a.LastHeartbeat, a.StartedAt, a.Metadata, viewMember(a, f.ordersView),
 			})
 		}
 	}
@@ -81,6 +74,9 @@ func viewMember(agent overview.Agent, orders ordersView) *memberView {
 	view := &memberView{
 		Name: m.Name, Group: m.ConsumerGroup, Weight: cmp.Or(m.Weight, 1), MaxPartitions: m.Cap, Standby: m.Standby, CoPartitioned: m.CoPartitioned,
 		SessionTimeout: m.SessionTimeout, SessionOver: agent.SessionOver, FirstRelease: m.FirstRelease, Drained: slices.Contains(orders.Drains, m.Name),
+	}
+	if agent.Live {
+		view.Failing = len(m.Failing)
 	}
 	for _, pin := range orders.Pins {
 		if pin.Name == m.Name && pin.Group == m.ConsumerGroup {
@@ -97,6 +93,8 @@ func (v agentView) heartbeat() string {
 		age += " (session over)"
 	case !v.Live:
 		age += " (stale)"
+	case v.Member != nil && v.Member.Failing > 0:
+		age += " (" + number(v.Member.Failing) + " failing)"
 	}
 	return age
 }

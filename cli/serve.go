@@ -16,7 +16,8 @@ import (
 
 func (a *app) serve() *cobra.Command {
 	var address string
-	var timeout time.Duration
+	var timeout, stuckAfter time.Duration
+	var partitionSeries bool
 	command := &cobra.Command{
 		Use: "serve", Short: "Serve lag and ownership over HTTP, for Prometheus and KEDA", Args: cobra.NoArgs,
 		Long: `Serve /metrics, /lag?group=GROUP[&topic=TOPIC] and /healthz, read-only and without authentication.
@@ -25,6 +26,9 @@ While the store is down, each answers 503.`,
 		RunE: a.action(func(ctx context.Context, _ []string) (err error) {
 			if timeout <= 0 {
 				return usageError("--timeout must be positive")
+			}
+			if stuckAfter <= 0 {
+				return usageError("--stuck-after must be positive")
 			}
 			lazy := lazyStore{turn: make(chan struct{}, 1)}
 			if lazy.dsn, err = a.chosenDSN(); err != nil {
@@ -43,7 +47,8 @@ While the store is down, each answers 503.`,
 				return err
 			}
 			log.Info("serving", "url", "http://"+listener.Addr().String())
-			server := &http.Server{Handler: monitor.Handler(lazy.get, timeout, log), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+			handler := monitor.Handler(lazy.get, timeout, log, monitor.WithPartitionSeries(partitionSeries), monitor.WithStuckAfter(stuckAfter))
+			server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 			failed := make(chan error, 1)
 			go func() { failed <- server.Serve(listener) }()
 			select {
@@ -53,11 +58,16 @@ While the store is down, each answers 503.`,
 			}
 			grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout+time.Second)
 			defer cancel()
-			return server.Shutdown(grace)
+			if err := server.Shutdown(grace); !errors.Is(err, context.DeadlineExceeded) {
+				return err
+			}
+			return server.Close() // Every read has ended by now, so those who are left have stopped taking their answers.
 		}),
 	}
 	command.Flags().StringVar(&address, "listen", "127.0.0.1:9420", "the address to listen on")
 	command.Flags().DurationVar(&timeout, "timeout", 10*time.Second, "how long a request may wait for the store")
+	command.Flags().BoolVar(&partitionSeries, "partition-metrics", false, "add series for each partition to /metrics")
+	stuckAfterFlag(command, &stuckAfter)
 	return command
 }
 

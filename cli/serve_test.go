@@ -23,9 +23,13 @@ import (
 func serve(t *testing.T, dsn string) func(method, path string) (int, string) {
 	address, err := servers.FreeAddress()
 	require.NoError(t, err)
+	return serveOn(t, address, "--dsn", dsn)
+}
+
+func serveOn(t *testing.T, address string, flags ...string) func(method, path string) (int, string) {
 	ctx, stop := context.WithCancel(context.Background())
 	result := make(chan outcome, 1)
-	go func() { result <- runWith(ctx, "", "serve", "--dsn", dsn, "--listen", address) }()
+	go func() { result <- runWith(ctx, "", append([]string{"serve", "--listen", address}, flags...)...) }()
 	t.Cleanup(func() {
 		stop()
 		(<-result).ok(t)

@@ -2,9 +2,10 @@ package coordinator
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
+
+	"github.com/metastore/metastore/coordinator/internal/ownership"
 )
 
 // Status is what a member knows of itself, for health probes.
@@ -29,8 +30,6 @@ type PartitionStatus struct {
 	LastError error
 }
 
-var errReturnedEarly = errors.New("the handler returned before its context ended")
-
 // Status reports on the member from memory. It asks no store.
 func (c *Coordinator) Status() Status {
 	c.mu.Lock()
@@ -42,7 +41,7 @@ func (c *Coordinator) Status() Status {
 		if work.Draining {
 			list = &status.Draining
 		} else if work.Failing {
-			list, work.LastError = &status.Failing, cmp.Or(work.LastError, errReturnedEarly)
+			list, work.LastError = &status.Failing, cmp.Or(work.LastError, ownership.ErrReturnedEarly)
 		}
 		for _, lease := range work.Leases {
 			*list = append(*list, PartitionStatus{lease.Topic, lease.Partition, lease.Epoch, work.LastError})

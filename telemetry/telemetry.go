@@ -3,10 +3,10 @@
 //	store, err := metastore.Open(ctx, dsn, telemetry.Option(telemetry.Config{}))
 //
 // Each call is a client span, and a point in the histogram metastore.call.duration, with the
-// attributes metastore.backend, metastore.operation and metastore.outcome. A coordinator adds
-// metastore.coordinator.partitions, .handovers and .leases_lost, by metastore.topic and
-// metastore.consumer_group. AwaitNotification lasts a whole poll by design, so it is reported only
-// when it fails.
+// attributes metastore.backend, metastore.operation and metastore.outcome. A call that failed
+// also has its outcome as error.type. A coordinator adds metastore.coordinator.partitions, .handovers
+// and .leases_lost, by metastore.topic and metastore.consumer_group. AwaitNotification lasts a whole
+// poll by design, so it is reported only when it fails.
 package telemetry
 
 import (
@@ -86,12 +86,14 @@ func (o *observer) report(ctx context.Context, backend, operation string, began 
 	ctx, span := o.tracer.Start(ctx, "metastore."+operation, trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(what...), trace.WithTimestamp(began))
 	return ctx, func(err error) {
 		name, failed := classify(err)
-		outcome := attribute.String("metastore.outcome", name)
-		if span.SetAttributes(outcome); failed {
+		all := append(make([]attribute.KeyValue, 0, 4), what[0], what[1], attribute.String("metastore.outcome", name))
+		if failed {
+			all = append(all, attribute.String("error.type", name))
 			span.SetStatus(codes.Error, err.Error())
 		}
+		span.SetAttributes(all[len(what):]...)
 		span.End()
-		o.duration.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(what[0], what[1], outcome))
+		o.duration.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(all...))
 	}
 }
 

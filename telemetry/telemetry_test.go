@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -70,13 +71,14 @@ func TestEachCallIsASpanAndAPoint(t *testing.T) {
 	require.Error(t, err)
 
 	assert.Equal(t, map[string]int64{
-		"call.duration backend=memory,operation=DeregisterAgent,outcome=ok":             1,
-		"call.duration backend=memory,operation=DeleteTopic,outcome=not_found":          1,
-		"call.duration backend=telemetry_test,operation=ListTopics,outcome=unavailable": 1,
+		"call.duration backend=memory,operation=DeregisterAgent,outcome=ok":                                    1,
+		"call.duration backend=memory,operation=DeleteTopic,outcome=not_found":                                 1,
+		"call.duration error.type=unavailable,backend=telemetry_test,operation=ListTopics,outcome=unavailable": 1,
 	}, collect(t, metrics))
 	statuses := map[string]codes.Code{}
 	for _, span := range spans.Ended() {
 		statuses[span.Name()] = span.Status().Code
+		assert.Equal(t, span.Status().Code == codes.Error, slices.Contains(span.Attributes(), attribute.String("error.type", "unavailable")), span.Name())
 	}
 	assert.Equal(t, map[string]codes.Code{"metastore.DeregisterAgent": codes.Unset, "metastore.DeleteTopic": codes.Unset, "metastore.ListTopics": codes.Error}, statuses)
 }

@@ -8,7 +8,7 @@ import "time"
 type Reading struct {
 	// At is when the reading began, by the store's clock. Ages are measured from it.
 	At time.Time
-	// Problems are in order of kind, then of topic and group.
+	// Problems are in order of kind, and within a kind the worst come first.
 	Problems []Problem
 	// Agents are all of the store's, whatever the query.
 	Agents Agents
@@ -21,7 +21,7 @@ type Topic struct {
 	Name       string `json:"name"`
 	Partitions int32  `json:"partitions"`
 	// Groups are in order of name, and may be none. A consumer group is listed while it has an offset
-	// here, owns a partition, or has a live member that names the topic. Leadership is the group "", and
+	// here, a live lease, or a live member that names the topic. Leadership is the group "", and
 	// is listed if the topic has had leaders, or may have, or has had no work at all.
 	Groups []Group `json:"groups"`
 }

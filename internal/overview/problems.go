@@ -1,7 +1,9 @@
 package overview
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -30,6 +32,8 @@ type Problem struct {
 	Partitions []int32 `json:"partitions"`
 	// Detail is a line about the worst of them. It may hold a handler's error and an agent's ID.
 	Detail string `json:"detail"`
+
+	severity int64
 }
 
 // Has reports whether the partition has a kind of problem.
@@ -52,6 +56,7 @@ func (p Partition) Has(kind Kind) bool {
 func findProblems(topics []Topic) []Problem {
 	problems := []Problem{}
 	for _, kind := range kinds {
+		first := len(problems)
 		for _, topic := range topics {
 			for _, group := range topic.Groups {
 				problem, worst := Problem{Kind: kind, Topic: topic.Name, Group: group.Name}, -1
@@ -66,10 +71,12 @@ func findProblems(topics []Topic) []Problem {
 				}
 				if worst >= 0 {
 					problem.Detail = fmt.Sprintf("partition %d %s", worst, group.Partitions[worst].describe(kind))
+					problem.severity = group.Partitions[worst].severity(kind)
 					problems = append(problems, problem)
 				}
 			}
 		}
+		slices.SortStableFunc(problems[first:], func(a, b Problem) int { return cmp.Compare(b.severity, a.severity) })
 	}
 	return problems
 }

@@ -16,7 +16,7 @@ type records struct {
 	leases   map[string][]metastore.PartitionLease
 	offsets  map[string][]metastore.ConsumerOffset
 	failures map[string][]failure
-	// active has the groups with an offset, an owned partition, or a live member that names the topic.
+	// active has the groups with an offset, a live lease, or a live member that names the topic.
 	// An ended lease does not count: its row stays for ever, so it would keep a retired group listed.
 	active map[string]bool
 }
@@ -46,7 +46,7 @@ func sortRecords(topics []metastore.Topic, leases []metastore.PartitionLease, of
 	for _, lease := range leases {
 		r, group := all.of(lease.Topic), lease.ConsumerGroup
 		r.leases[group] = append(r.leases[group], lease)
-		if agents.Owner(lease) != "" {
+		if lease.LeaderAgentID != "" {
 			r.active[group] = true
 		}
 	}

@@ -77,7 +77,7 @@ func (m *Machine) advanceHeartbeats() {
 		return
 	}
 	self := m.self()
-	self.Beat = beat.Number
+	self.Beat, self.Failing = beat.Number, m.owned.Failures(m.now())
 	var session metastore.Session
 	if m.cfg.SessionTimeout > 0 {
 		session = metastore.Session{ID: m.cfg.Nonce + strconv.FormatInt(beat.Registration, 10), Sequence: beat.Number}

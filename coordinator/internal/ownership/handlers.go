@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -15,6 +16,9 @@ const (
 	firstExclusion, longestExclusion = 5 * time.Second, 10 * time.Minute
 	exclusionPolls                   = 8
 )
+
+// ErrReturnedEarly stands for the nil that a handler returned before it was told to.
+var ErrReturnedEarly = errors.New("the handler returned before its context ended")
 
 // exclusion keeps the member from a unit that it has yielded. It is remembered after it has ended, so
 // that the next one is longer.
@@ -53,6 +57,7 @@ func (s *Set) Returned(now time.Time, run RunID, err error, yields bool) (restar
 	}
 	h.restartDelay, h.lastError = schedule.Doubled(h.restartDelay, firstRestart, slowestRestart), err
 	h.restartAt = now.Add(h.restartDelay)
+	s.Changed = s.Changed || h.restartDelay == 2*firstRestart // The second failure in a row is announced.
 	if key := h.unit[0].LeaseKey; yields {
 		e := s.exclusions[key]
 		if !e.current {

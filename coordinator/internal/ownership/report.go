@@ -1,6 +1,8 @@
 package ownership
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -94,9 +96,25 @@ type Work struct {
 func (s *Set) Work(now time.Time) (work []Work) {
 	for _, h := range s.holdings {
 		if h.run != 0 && !h.removed {
-			failing := h.restartDelay > 0 && (!h.active || now.Sub(h.startedAt) <= slowestRestart)
-			work = append(work, Work{h.leases(), h.cause != 0, failing, h.lastError})
+			work = append(work, Work{h.leases(), h.cause != 0, h.failing(now), h.lastError})
 		}
 	}
 	return work
+}
+
+func (h *holding) failing(now time.Time) bool {
+	return h.restartDelay > 0 && (!h.active || now.Sub(h.startedAt) <= slowestRestart)
+}
+
+// Failures returns the partitions whose handlers are failing, and have done so at least twice in a row.
+func (s *Set) Failures(now time.Time) (failures []member.Failure) {
+	for _, h := range s.holdings {
+		if h.restartDelay > firstRestart && h.working() && h.failing(now) {
+			text := fmt.Sprint(cmp.Or(h.lastError, ErrReturnedEarly)) // Sprint survives an Error method that panics.
+			for _, f := range h.unit {
+				failures = append(failures, member.Failure{Topic: f.Topic, Partition: f.Partition, Error: text})
+			}
+		}
+	}
+	return failures
 }

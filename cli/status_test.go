@@ -1,0 +1,201 @@
+package cli_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/monitor"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+// get returns the body of a route of serve.
+func (g group) get(path string, options ...monitor.Option) string {
+	reply := httptest.NewRecorder()
+	handler := monitor.Handler(func(context.Context) (*metastore.Store, error) { return g.store, nil }, time.Minute, slog.Default(), options...)
+	handler.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+	return reply.Body.String()
+}
+
+// position gives a partition of "t" a watermark, and the group an offset on it.
+func (g group) position(partition int32, offset, watermark int64) {
+	require.NoError(g.t, g.store.UpdateHighWatermark(g.t.Context(), "t", partition, watermark, metastore.Unfenced))
+	committed := metastore.ConsumerOffset{ConsumerGroup: "g", Topic: "t", Partition: partition, Offset: offset}
+	require.NoError(g.t, g.store.CommitOffset(g.t.Context(), committed, metastore.Unfenced))
+}
+
+func (g group) addSegment(partition int32, base, end int64) {
+	segment := metastore.SegmentInfo{ID: "s", Topic: "t", Partition: partition, BaseOffset: base, EndOffset: end}
+	require.NoError(g.t, g.store.AddSegment(g.t.Context(), segment, metastore.Unfenced))
+}
+
+func TestARetiredGroupIsGoneAndARunningOneIsNot(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		shown := func(want bool) {
+			t.Helper()
+			assert.Equal(t, want, strings.Contains(g.run("status --json").ok(t), `"lag"`))
+			assert.Equal(t, want, g.run("status --group g").code == 0)
+			assert.Equal(t, want, strings.Contains(g.get("/lag?group=g"), `"lag"`))
+			assert.Equal(t, want, strings.Contains(g.get("/metrics"), `group="g"`))
+		}
+		shown(false)
+		g.announce(record("a", member.Member{}))
+		shown(true) // A member names the topic, and has neither a lease nor a commit.
+		g.announce(record("a", member.Member{}), 0)
+		g.position(0, 50, 50)
+		g.run("offsets delete g -y").ok(t)
+		shown(true)
+		g.position(0, 50, 50)
+		time.Sleep(2 * time.Hour) // The member has crashed, and its record and its lease's row stay.
+		shown(true)
+		g.run("offsets delete g -y").ok(t)
+		shown(false)
+		assert.NotContains(t, g.get("/metrics"), "metastore_unowned_partitions{", "leadership does not alert in its place")
+		assert.Contains(t, g.get("/lag?group=g&topic=t"), `"lag":50`)
+	})
+}
+
+func TestARetiredTopicOfAGroupIsGone(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		testenv.LeaseAll(t, g.store, "old", "g", 1)
+		require.NoError(t, g.store.UpdateHighWatermark(t.Context(), "old", 0, 1000, metastore.Unfenced))
+		g.position(0, 1, 3)
+		assert.JSONEq(t, `{"group":"g","lag":1002,"topics":{"old":1000,"t":2}}`, g.get("/lag?group=g"))
+		time.Sleep(48 * time.Hour)
+		assert.JSONEq(t, `{"group":"g","lag":2,"topics":{"t":2}}`, g.get("/lag?group=g"))
+		assert.NotContains(t, g.get("/metrics")+g.run("status").ok(t), " old ")
+		assert.NotContains(t, g.get("/metrics"), `"old"`)
+	})
+}
+
+func TestStatusLeadsWithThePartitionsThatAreWrong(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.announce(metastore.AgentInfo{ID: "worker"}, 0, 1, 2)
+		g.position(0, 10, 10)
+		g.position(1, 200, 5000)
+		g.position(2, 90_000, 40)
+		g.addSegment(1, 0, 3999)
+		_, err := g.store.DeleteSegmentsBefore(t.Context(), "t", 1, 4000, metastore.Unfenced)
+		require.NoError(t, err)
+		assert.NotContains(t, g.run("status").ok(t), "stuck")
+		time.Sleep(90 * time.Second)
+		assert.NotContains(t, g.run("status --stuck-after 2m").ok(t), "stuck")
+		g.run("status --stuck-after 0s").fails(t, 2, "positive")
+
+		assert.Regexp(t, `^.*\n\nPROBLEM .*
+unowned +t +g +1 \(3\) +partition 3 has no owner
+stuck +t +g +1 \(1\) +partition 1 is 1000 behind, with no commit for 1m30s
+past watermark +t +g +1 \(2\) +partition 2 is at offset 90000, past the watermark 40
+before start +t +g +1 \(1\) +partition 1 is at offset 200, before the log's start at 4000
+\nAGENT`, g.run("status --group g").ok(t))
+		assert.JSONEq(t, `{"group":"g","lag":1000,"topics":{"t":1000},"offsets_outside_log":2}`, g.get("/lag?group=g"))
+		metrics := g.get("/metrics")
+		for name, value := range map[string]int{"lag": 1000, "max_lag": 1000, "oldest_commit_age_seconds": 90, "offsets_outside_log": 2} {
+			assert.Contains(t, metrics, fmt.Sprintf("metastore_consumer_%s{group=\"g\",topic=\"t\"} %d\n", name, value))
+		}
+		assert.NotContains(t, metrics, "partition=")
+		assert.Contains(t, g.get("/metrics", monitor.WithPartitionSeries(true)), `metastore_partition_lag{group="g",partition="1",topic="t"} 1000`)
+
+		g.position(1, 5000, 5000)
+		time.Sleep(10 * time.Minute)
+		assert.Contains(t, g.get("/metrics"), `oldest_commit_age_seconds{group="g",topic="t"} 0`, "an idle partition is not stuck")
+	})
+}
+
+func TestStatusOfOneGroupLeavesOutTheOthers(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.announce(record("a", member.Member{}), 0, 1, 2, 3)
+		testenv.Lease(t, g.store, "led", "leader-7", time.Hour)
+		assert.NotRegexp(t, "led|leader|PROBLEM", g.run("status --group g").ok(t))
+		leadership := g.run("status --group=").ok(t)
+		assert.Contains(t, leadership, "leader-7")
+		assert.NotContains(t, leadership, "a-1")
+		g.run("status --group mistyped").fails(t, 1, `group "mistyped" has no offset`)
+	})
+}
+
+func TestAHandlerThatKeepsFailingIsNamedWithItsError(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		c, err := coordinator.New(g.store, coordinator.Config{
+			Agent: metastore.AgentInfo{ID: "a"}, ConsumerGroup: "g", Topics: []string{"t"}, Logger: slog.New(slog.DiscardHandler),
+		})
+		require.NoError(t, err)
+		var mended, failedOnce atomic.Bool
+		ended := make(chan error)
+		go func() {
+			ended <- c.Run(t.Context(), func(ctx context.Context, a *coordinator.Assignment) error {
+				if a.Lease().Partition == 2 && !mended.Load() || a.Lease().Partition == 1 && !failedOnce.Swap(true) {
+					return errors.New("bad record\x00\xff\x1b[2J\n" + strings.Repeat("é", 1<<16))
+				}
+				<-ctx.Done()
+				return nil
+			})
+		}()
+		t.Cleanup(func() { assert.NoError(t, <-ended) })
+		time.Sleep(10 * time.Second)
+		screen := g.run("status").ok(t)
+		assert.Regexp(t, `failing +t +g +1 \(2\) +partition 2 fails on a-\w+: bad record.{3}\[2J é+\.\.\.\n`, screen)
+		assert.Less(t, len(screen), 1000)
+		assert.Contains(t, g.run("agents list").ok(t), "(1 failing)")
+		assert.Contains(t, g.get("/metrics"), `metastore_failing_handlers{group="g",topic="t"} 1`)
+
+		mended.Store(true)
+		time.Sleep(2 * time.Minute)
+		assert.NotContains(t, g.run("status --json").ok(t), "failing", "nothing is published while all is well")
+	})
+}
+
+func TestAMemberIsLiveWithinItsOwnTimeout(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		for i := range 6 {
+			crashed := firstRelease(fmt.Sprint("run", i), "t")
+			crashed.Metadata["coordinator.silence"] = "2000"
+			g.announce(crashed)
+		}
+		g.announce(record("patient", member.Member{SessionTimeout: 5 * time.Minute}))
+		g.announce(metastore.AgentInfo{ID: "plain"})
+		for _, step := range []struct {
+			wait time.Duration
+			live int
+		}{{time.Second, 8}, {time.Second, 2}, {time.Minute, 1}, {4 * time.Minute, 0}} {
+			time.Sleep(step.wait)
+			assert.Regexp(t, fmt.Sprintf(`^%d live agent\(s\), %d stale`, step.live, 8-step.live), g.run("status").ok(t))
+			assert.Equal(t, step.live, strings.Count(g.run("agents list --json").ok(t), `"live": true`))
+			assert.Contains(t, g.get("/metrics"), fmt.Sprintln("metastore_live_agents", step.live))
+		}
+	})
+}
+
+func TestAnImportedTopicShowsThatItHasNoLeaders(t *testing.T) {
+	inGroup(t, func(t *testing.T, source group) {
+		source.announce(metastore.AgentInfo{ID: "leader"})
+		_, err := source.store.AcquirePartitionLease(t.Context(), metastore.LeaseKey{Topic: "t"}, "leader", time.Second)
+		require.NoError(t, err)
+		source.position(0, 5, 10)
+		time.Sleep(time.Minute)
+		dsn := testenv.Memory.DSN(t)
+		g := group{t, testenv.Open(t, dsn)}
+		run(t, "copy", os.Getenv("METASTORE_DSN"), dsn).ok(t)
+
+		const series = `metastore_unowned_partitions{group="",topic="t"} 4`
+		assert.Contains(t, g.get("/metrics"), series)
+		g.announce(record("a", member.Member{}), 0)
+		assert.NotContains(t, g.get("/metrics"), series, "consumers alone run on a topic that has no segments")
+		g.addSegment(0, 0, 9)
+		assert.Contains(t, g.get("/metrics"), series)
+	})
+}
