@@ -51,6 +51,16 @@ func (s *Store) DeleteConsumerGroup(ctx context.Context, group string) error {
 	})
 }
 
+// DeleteConsumerOffsets removes a group's offsets on one topic, and leaves its leases. A missing group
+// or topic succeeds. A backend that is no [OffsetDeleter] gives [errors.ErrUnsupported].
+func (s *Store) DeleteConsumerOffsets(ctx context.Context, group, topic string) error {
+	subject := func() string { return quote(group) + " on " + quote(topic) }
+	c := call{"DeleteConsumerOffsets", subject, cmp.Or(checkName("ConsumerGroup", group), checkKey(LeaseKey{Topic: topic}))}
+	return s.exec(ctx, c, func(ctx context.Context) error {
+		return tell(s, "delete a group's offsets on one topic", func(b OffsetDeleter) error { return b.DeleteConsumerOffsets(ctx, group, topic) })
+	})
+}
+
 func normalizeOffset(o ConsumerOffset) ConsumerOffset {
 	o.CommittedAt = normalizeTime(o.CommittedAt)
 	return o

@@ -35,6 +35,13 @@ type LeaseReleaser interface {
 	ReleasePartitionLeases(ctx context.Context, leases []PartitionLease) error
 }
 
+// OffsetDeleter is a backend that can retire one of a group's topics.
+type OffsetDeleter interface {
+	// DeleteConsumerOffsets is DeleteConsumerGroup for the offsets on one topic, under the same rules.
+	// A missing group or topic succeeds.
+	DeleteConsumerOffsets(ctx context.Context, group, topic string) error
+}
+
 // AgentFinder is a backend that lists some agents without sending the others.
 type AgentFinder interface {
 	// FindAgents returns the agents, live or stale, whose Metadata has the key with the value, by

@@ -28,6 +28,7 @@ var (
 	_ TopicUpdater    = (*Store)(nil)
 	_ LeaseBatcher    = (*Store)(nil)
 	_ LeaseReleaser   = (*Store)(nil)
+	_ OffsetDeleter   = (*Store)(nil)
 	_ AgentFinder     = (*Store)(nil)
 	_ SessionKeeper   = (*Store)(nil)
 	_ Notifier        = (*Store)(nil)

@@ -91,6 +91,7 @@ var subjects = []subject{
 	{name: "UpdateTopic", cases: updateCases},
 	{name: "Batch", cases: batchCases},
 	{name: "BulkRelease", cases: bulkReleaseCases},
+	{name: "DeleteOffsets", cases: deleteOffsetsCases},
 	{name: "FindAgents", cases: findAgentsCases},
 	{name: "Sessions", cases: sessionCases},
 	{name: "Notifications", cases: notificationCases},

@@ -20,6 +20,9 @@ func (e *exercises) optionalMethods() []method {
 	if e.logKeeper {
 		methods = append(methods, method{"AppendSegment", e.appendingSegment}, method{"ReplaceSegments", e.replacingSegments})
 	}
+	if err := e.a.DeleteConsumerOffsets(e.ctx, "missing", "missing"); !errors.Is(err, errors.ErrUnsupported) {
+		methods = append(methods, method{"DeleteConsumerOffsets", e.deletingOffsets})
+	}
 	return methods
 }
 

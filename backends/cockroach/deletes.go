@@ -45,7 +45,8 @@ SELECT count(*) FROM gone`
 	deleteGroup = `
 WITH gone AS (
   DELETE FROM {schema}consumer_offsets
-  WHERE consumer_group = @group ORDER BY topic, partition_id LIMIT @limit RETURNING 1
+  WHERE consumer_group = @group AND (@topic = '' OR topic = @topic)
+  ORDER BY topic, partition_id LIMIT @limit RETURNING 1
 )
 SELECT count(*) FROM gone`
 )

@@ -76,7 +76,17 @@ func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
 	if err != nil {
 		return err
 	}
-	for some := range slices.Chunk(names, maxOps) {
+	return b.deleteOffsets(ctx, group, names)
+}
+
+var _ metastore.OffsetDeleter = (*backend)(nil)
+
+func (b *backend) DeleteConsumerOffsets(ctx context.Context, group, topic string) error {
+	return b.deleteOffsets(ctx, group, []string{topic})
+}
+
+func (b *backend) deleteOffsets(ctx context.Context, group string, topics []string) error {
+	for some := range slices.Chunk(topics, maxOps) {
 		var ops []*api.KVTxnOp
 		for _, name := range some {
 			ops = append(ops, removeTree(b.scopeDir(offsets, name, group)))

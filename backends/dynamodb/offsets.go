@@ -81,9 +81,16 @@ func (b *backend) offsetItems(ctx context.Context, f metastore.OffsetFilter) ([]
 	return []listedLeaseItem{{leaseItem, k, h.id}}, err
 }
 
-// DeleteConsumerGroup removes the offsets from the lease items and keeps the items, which hold the epochs.
+var _ metastore.OffsetDeleter = (*backend)(nil)
+
 func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
-	leaseItems, err := b.listLeaseItems(ctx, "", &group)
+	return b.DeleteConsumerOffsets(ctx, group, "")
+}
+
+// DeleteConsumerOffsets removes the offsets from the lease items and keeps the items, which hold the
+// epochs. The topic "" stands for all.
+func (b *backend) DeleteConsumerOffsets(ctx context.Context, group, topic string) error {
+	leaseItems, err := b.listLeaseItems(ctx, topic, &group)
 	if err != nil {
 		return err
 	}

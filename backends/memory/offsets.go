@@ -46,3 +46,16 @@ func (b *backend) DeleteConsumerGroup(_ context.Context, group string) error {
 	}
 	return nil
 }
+
+var _ metastore.OffsetDeleter = (*backend)(nil)
+
+func (b *backend) DeleteConsumerOffsets(_ context.Context, group, topic string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if t := b.topics[topic]; t != nil {
+		maps.DeleteFunc(t.offsets, func(key metastore.LeaseKey, _ metastore.ConsumerOffset) bool {
+			return key.ConsumerGroup == group
+		})
+	}
+	return nil
+}

@@ -49,7 +49,8 @@ SELECT count(*) FROM found`
 	deleteGroup = `
 WITH found AS (
   SELECT ctid FROM {schema}consumer_offsets
-  WHERE consumer_group = @group ORDER BY topic, partition_id LIMIT @limit FOR UPDATE
+  WHERE consumer_group = @group AND (@topic = '' OR topic = @topic)
+  ORDER BY topic, partition_id LIMIT @limit FOR UPDATE
 ), gone AS (DELETE FROM {schema}consumer_offsets WHERE ctid = ANY (ARRAY(SELECT ctid FROM found)))
 SELECT count(*) FROM found`
 )

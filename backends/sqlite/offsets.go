@@ -24,3 +24,12 @@ func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {
 		return err
 	})
 }
+
+var _ metastore.OffsetDeleter = (*backend)(nil)
+
+func (b *backend) DeleteConsumerOffsets(ctx context.Context, group, topic string) error {
+	return b.write(ctx, func(tx *txn) error {
+		_, err := tx.exec(`DELETE FROM consumer_offsets WHERE consumer_group = $1 AND topic = $2`, group, topic)
+		return err
+	})
+}

@@ -41,6 +41,14 @@ func (b *backend) ListConsumerOffsets(ctx context.Context, filter metastore.Offs
 	return list, err
 }
 
+// DeleteConsumerOffsets implements metastore.OffsetDeleter.
+func (b *backend) DeleteConsumerOffsets(ctx context.Context, group, topic string) error {
+	return b.transact(ctx, func(tx *txn) error {
+		tx.delete(under(key(offsets, topic, group)))
+		return nil
+	})
+}
+
 // DeleteConsumerGroup is the one write that takes several transactions and needs no guard: it
 // decides nothing, and the contract lets racing commits survive it.
 func (b *backend) DeleteConsumerGroup(ctx context.Context, group string) error {

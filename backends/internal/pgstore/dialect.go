@@ -42,6 +42,6 @@ type Dialect struct {
 	Sweeps []string
 	// SweepStartOffsets is as Sweeps, and follows them. It also deletes the rows of earlier topics of the name.
 	SweepStartOffsets string
-	// DeleteGroup deletes up to @limit offsets of @group and selects how many it found.
+	// DeleteGroup deletes up to @limit offsets of @group, on @topic unless that is empty, and selects how many it found.
 	DeleteGroup string
 }

@@ -15,8 +15,15 @@ func (b *Backend) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, 
 
 // DeleteConsumerGroup implements metastore.MetadataStore.
 func (b *Backend) DeleteConsumerGroup(ctx context.Context, group string) error {
+	return b.DeleteConsumerOffsets(ctx, group, "")
+}
+
+var _ metastore.OffsetDeleter = (*Backend)(nil)
+
+// DeleteConsumerOffsets implements metastore.OffsetDeleter. The topic "" stands for all.
+func (b *Backend) DeleteConsumerOffsets(ctx context.Context, group, topic string) error {
 	for {
-		found, err := sqlstore.One(ctx, b.run, sqlstore.Value[int], nil, b.dialect.DeleteGroup, named{"group": group, "limit": b.dialect.RowsPerDelete})
+		found, err := sqlstore.One(ctx, b.run, sqlstore.Value[int], nil, b.dialect.DeleteGroup, named{"group": group, "topic": topic, "limit": b.dialect.RowsPerDelete})
 		if err != nil || found < b.dialect.RowsPerDelete {
 			return err
 		}
