@@ -168,18 +168,19 @@ func (a *app) evict() *cobra.Command {
 	return &cobra.Command{
 		Use: "evict AGENT", Short: "Deregister an agent, which ends its leases", Example: "  metastore agents evict worker-1-4fj2kq7d3a", Args: operands("AGENT"),
 		Long: `Deregister an agent, which ends its leases at once, and tell its group. If its process is still running,
-it may register again and get a share back: 'metastore agents drain' prevents that.`,
+it may register again and get a share back: 'metastore agents drain' prevents that. AGENT is an ID, or
+the name of a member if only one has it.`,
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
-			agent, err := store.GetAgent(ctx, args[0])
+			agent, err := agentMeant(ctx, store, args[0])
 			if err != nil {
 				return err
 			}
-			leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{AgentID: args[0]})
+			leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{AgentID: agent.ID})
 			if err == nil {
-				err = a.confirm(ctx, fmt.Sprintf("Evict agent %q and end its %d lease(s)?", args[0], len(leases)))
+				err = a.confirm(ctx, fmt.Sprintf("Evict agent %q and end its %d lease(s)?", agent.ID, len(leases)))
 			}
 			if err == nil {
-				err = store.DeregisterAgent(ctx, args[0])
+				err = store.DeregisterAgent(ctx, agent.ID)
 			}
 			if err != nil {
 				return err
@@ -189,7 +190,7 @@ it may register again and get a share back: 'metastore agents drain' prevents th
 				groups = append(groups, m.ConsumerGroup)
 			}
 			notify(ctx, store, groups...)
-			return done(a, map[string]string{"evicted": args[0]}, fmt.Sprintf("Evicted agent %q.", args[0]))
+			return done(a, map[string]string{"evicted": agent.ID}, fmt.Sprintf("Evicted agent %q.", agent.ID))
 		}),
 	}
 }

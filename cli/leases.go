@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -56,9 +57,19 @@ func (a *app) listLeases() *cobra.Command {
 		if command.Flags().Changed("group") {
 			filter.ConsumerGroup = &group
 		}
+		if filter.AgentID != "" {
+			if agent, err := agentMeant(ctx, store, filter.AgentID); err == nil {
+				filter.AgentID = agent.ID
+			} else { // scripts ask about agents that have gone, and get an empty list
+				a.note(strings.TrimPrefix(err.Error(), "metastore: "))
+			}
+		}
 		leases, err := listOwned(ctx, store, filter)
 		if err = cmp.Or(err, requireTopic(ctx, store, filter.Topic)); err != nil {
 			return err
+		}
+		if len(leases) == 0 && group != "" {
+			a.note(unknownGroup(ctx, store, group))
 		}
 		return list(a, mapped(leases, viewLease), func(l leaseView) []string {
 			return []string{l.Topic, groupLabel(l.Group), number(l.Partition), l.Agent, number(l.Epoch), timestamp(l.AcquiredAt), timestamp(l.ExpiresAt)}
@@ -66,7 +77,7 @@ func (a *app) listLeases() *cobra.Command {
 	})
 	command.Flags().StringVar(&filter.Topic, "topic", "", "only this topic")
 	command.Flags().StringVar(&group, "group", "", "only this consumer group; '' means leadership")
-	command.Flags().StringVar(&filter.AgentID, "agent", "", "only this agent")
+	command.Flags().StringVar(&filter.AgentID, "agent", "", "only this agent, by its ID or its name as a member")
 	command.Flags().BoolVar(&filter.IncludeEnded, "ended", false, "add the leases that have ended, with their last epoch")
 	return command
 }
@@ -109,7 +120,7 @@ func (a *app) releaseLease() *cobra.Command {
 		if holder, _ := agents.Find(lease.LeaderAgentID); holder.Member != nil && !holder.Silent {
 			fmt.Fprintln(a.errOut, releaseFromMember)
 		}
-		what := fmt.Sprintf("the lease of agent %q on %s/%d, at epoch %d", lease.LeaderAgentID, lease.Topic, lease.Partition, lease.Epoch)
+		what := fmt.Sprintf("the lease of agent %q on %s, at epoch %d", lease.LeaderAgentID, describeKey(key), lease.Epoch)
 		if err = a.confirm(ctx, "Release "+what+"?"); err == nil { // the term that was shown, and no later one
 			err = store.ReleasePartitionLease(ctx, lease)
 		}
@@ -126,6 +137,9 @@ func (a *app) releaseLease() *cobra.Command {
 func adviseOnGroup(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, err error) error {
 	if !errors.Is(err, metastore.ErrNotFound) {
 		return err
+	}
+	if _, missing := store.GetPartition(ctx, key.Topic, key.Partition); errors.Is(missing, metastore.ErrNotFound) {
+		return missing
 	}
 	leases, _ := store.ListPartitionLeases(ctx, metastore.LeaseFilter{Topic: key.Topic}) // the error stands without the advice
 	if leases = slices.DeleteFunc(leases, func(l metastore.PartitionLease) bool { return l.Partition != key.Partition }); len(leases) == 0 {

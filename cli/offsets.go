@@ -3,16 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/internal/overview"
 )
 
 type offsetView struct {
@@ -45,7 +42,7 @@ func readOffsets(ctx context.Context, store *metastore.Store, filter metastore.O
 }
 
 func (a *app) offsets() *cobra.Command {
-	return parent("offsets", "List, set and delete committed offsets", a.listOffsets(), a.setOffset(), a.deleteOffsets())
+	return parent("offsets", "List, set, reset and delete committed offsets", a.listOffsets(), a.setOffset(), a.resetOffsets(), a.deleteOffsets())
 }
 
 func (a *app) listOffsets() *cobra.Command {
@@ -56,6 +53,9 @@ func (a *app) listOffsets() *cobra.Command {
 			offsets, err := readOffsets(ctx, store, filter)
 			if err = cmp.Or(err, requireTopic(ctx, store, filter.Topic)); err != nil {
 				return err
+			}
+			if len(offsets) == 0 && filter.ConsumerGroup != "" {
+				a.note(unknownGroup(ctx, store, filter.ConsumerGroup))
 			}
 			return list(a, offsets, func(o offsetView) []string {
 				return []string{o.Group, o.Topic, number(o.Partition), number(o.Offset), number(o.HighWatermark), number(o.Lag), timestamp(o.CommittedAt)}
@@ -69,10 +69,11 @@ func (a *app) listOffsets() *cobra.Command {
 
 func (a *app) setOffset() *cobra.Command {
 	var metadata string
+	var force bool
 	command := &cobra.Command{
 		Use: "set GROUP TOPIC PARTITION OFFSET", Short: "Set the next offset that a group reads", Example: "  metastore offsets set billing orders 3 0",
-		Long: `Set the next offset that a group reads on a partition. This is refused while a live consumer holds
-the partition. It takes the lease for a moment, so no earlier consumer can undo it.`,
+		Long: `Set the next offset that a group reads on a partition, even outside the log. Without --force this is
+refused while a consumer holds the partition. It takes the lease for a moment, so no earlier consumer can undo it.`,
 		Args: operands("GROUP", "TOPIC", "PARTITION", "OFFSET"),
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
 			partition, partitionErr := parseNumber[int32]("PARTITION", args[2])
@@ -80,102 +81,100 @@ the partition. It takes the lease for a moment, so no earlier consumer can undo 
 			if err := cmp.Or(partitionErr, offsetErr); err != nil {
 				return err
 			}
-			offset := metastore.ConsumerOffset{ConsumerGroup: args[0], Topic: args[1], Partition: partition, Offset: next, Metadata: metadata}
-			change, err := describeMove(ctx, store, offset)
-			if err == nil {
-				err = a.confirm(ctx, "Move "+change+"?")
-			}
-			if err == nil {
-				err = commitAsOwner(ctx, store, offset)
-			}
-			if held, ok := errors.AsType[*metastore.LeaseHeldError](err); ok {
-				return refuseHeld(ctx, store, held.Lease)
-			} else if err != nil {
+			m := &move{Group: args[0], Topic: args[1], Partition: partition, New: next, metadata: metadata}
+			if err := a.planSet(ctx, store, m, force); err != nil {
 				return err
 			}
-			return done(a, map[string]int64{"offset": next}, "Moved "+change+".")
+			if err := a.confirm(ctx, "Move "+m.describe()+"?"); err != nil {
+				return err
+			}
+			if err := a.applyMoves(ctx, store, []*move{m}, force); err != nil {
+				return err
+			}
+			return done(a, map[string]int64{"offset": next}, "Moved "+m.describe()+".")
 		}),
 	}
 	command.Flags().StringVar(&metadata, "metadata", "", "text to store with the offset")
+	command.Flags().BoolVar(&force, "force", false, takeLeasesHelp)
 	return command
 }
 
-// refuseHeld says what to do about the lease that keeps an offset from being set.
-func refuseHeld(ctx context.Context, store *metastore.Store, lease metastore.PartitionLease) error {
-	if agents, err := overview.ReadAgents(ctx, store); err == nil && agents.Owner(lease) != lease.LeaderAgentID {
-		return fmt.Errorf("the session of agent %q has run out, but its lease lasts until %s; end it with 'metastore agents evict'", lease.LeaderAgentID, timestamp(lease.ExpiresAt))
-	}
-	return fmt.Errorf("agent %q is consuming that partition, under a lease until %s; stop it first", lease.LeaderAgentID, timestamp(lease.ExpiresAt))
-}
-
-func leaseOf(o metastore.ConsumerOffset) metastore.LeaseKey {
-	return metastore.LeaseKey{Topic: o.Topic, Partition: o.Partition, ConsumerGroup: o.ConsumerGroup}
-}
-
-// describeMove also finds the refusals that can be known before asking.
-func describeMove(ctx context.Context, store *metastore.Store, o metastore.ConsumerOffset) (string, error) {
-	partition, err := store.GetPartition(ctx, o.Topic, o.Partition)
+// planSet completes a move, finds the refusals that can be known before asking, and warns of what
+// looks mistaken. Scripts set offsets for new groups and outside the log, so neither is refused.
+func (a *app) planSet(ctx context.Context, store *metastore.Store, m *move, force bool) error {
+	partition, err := store.GetPartition(ctx, m.Topic, m.Partition)
 	if err != nil {
-		return "", err
+		return err
 	}
-	from := "no offset"
-	if old, err := store.GetCommittedOffset(ctx, o.ConsumerGroup, o.Topic, o.Partition); err == nil {
-		from = number(old.Offset)
+	topic, err := store.GetTopic(ctx, m.Topic)
+	if err != nil {
+		return err
+	}
+	m.topicID, m.Latest = topic.ID, partition.HighWatermark
+	if err := cmp.Or(m.readOld(ctx, store), m.readEarliest(ctx, store)); err != nil {
+		return err
+	}
+	if lease, err := store.GetPartitionLease(ctx, m.key()); err == nil && !force {
+		return refuseHeld(ctx, store, lease)
+	} else if err == nil {
+		a.note(fmt.Sprintf("Agent %q holds the partition, and will be fenced.", lease.LeaderAgentID))
 	} else if !errors.Is(err, metastore.ErrNotFound) {
-		return "", err
-	}
-	if lease, err := store.GetPartitionLease(ctx, leaseOf(o)); err == nil {
-		return "", &metastore.LeaseHeldError{Lease: lease}
-	}
-	return fmt.Sprintf("group %q on %s/%d from %s to %d (the watermark is %d)", o.ConsumerGroup, o.Topic, o.Partition, from, o.Offset, partition.HighWatermark), nil
-}
-
-// commitAsOwner commits under a lease of its own, so that the check for a consumer and the write
-// cannot have one start between them.
-func commitAsOwner(ctx context.Context, store *metastore.Store, o metastore.ConsumerOffset) (err error) {
-	self := "metastore-offsets-set-" + strings.ToLower(rand.Text()[:8])
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-		defer cancel()
-		err = errors.Join(err, store.DeregisterAgent(ctx, self))
-	}()
-	if err := store.RegisterAgent(ctx, metastore.AgentInfo{ID: self}); err != nil {
 		return err
 	}
-	lease, err := store.AcquirePartitionLease(ctx, leaseOf(o), self, 10*time.Second)
-	if err != nil {
-		return err
+	if m.Old == nil {
+		a.warnOfNewGroup(ctx, store, m.Group)
 	}
-	return store.CommitOffset(ctx, o, lease.Fence())
+	if m.New > m.Latest {
+		a.note(fmt.Sprintf("Warning: %d is past the watermark, %d, so the group will skip records that are not written yet. "+
+			"'metastore offsets reset --to-latest' moves it to the end.", m.New, m.Latest))
+	} else if m.New < m.Earliest {
+		a.note(fmt.Sprintf("Warning: %d is before the start of the log, %d. 'metastore offsets reset --to-earliest' moves the group there.", m.New, m.Earliest))
+	}
+	return nil
 }
 
 func (a *app) deleteOffsets() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete GROUP", Short: "Delete all of a group's offsets", Example: "  metastore offsets delete billing", Args: operands("GROUP"),
-		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
-			group := args[0]
-			offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{ConsumerGroup: group})
-			if err == nil && (len(offsets) == 0 || group == "") {
-				err = fmt.Errorf("group %q has no offsets", group)
-			}
-			if err != nil {
-				return err
-			}
-			leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{ConsumerGroup: &group})
-			if len(leases) > 0 {
-				fmt.Fprintf(a.errOut, "Agent %q is still consuming for this group, and will commit again.\n", leases[0].LeaderAgentID)
-			}
-			what := fmt.Sprintf("the %d offset(s) of group %q", len(offsets), group)
-			if err == nil {
-				err = a.confirm(ctx, "Delete "+what+"?")
-			}
-			if err == nil {
-				err = store.DeleteConsumerGroup(ctx, group)
-			}
-			if err != nil {
-				return err
-			}
-			return done(a, map[string]string{"deleted": group}, "Deleted "+what+".")
-		}),
+	var topic string
+	command := &cobra.Command{
+		Use: "delete GROUP", Short: "Delete a group's offsets, on every topic or on one", Args: operands("GROUP"),
+		Example: "  metastore offsets delete billing\n  metastore offsets delete billing --topic orders",
 	}
+	command.RunE = a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
+		if command.Flags().Changed("topic") && topic == "" { // as from an unset variable, which must not mean every topic
+			return usageError("--topic must not be empty; leave it out to delete the offsets on every topic")
+		}
+		group, where, result := args[0], "", map[string]string{"deleted": args[0]}
+		if topic != "" {
+			where, result["topic"] = fmt.Sprintf(" on topic %q", topic), topic
+		}
+		offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{ConsumerGroup: group, Topic: topic})
+		if err = cmp.Or(err, requireTopic(ctx, store, topic)); err != nil {
+			return err
+		}
+		if len(offsets) == 0 || group == "" {
+			return fmt.Errorf("group %q has no offsets%s%s", group, where, adviseOnOffsets(ctx, store, group))
+		}
+		leases, err := listOwned(ctx, store, metastore.LeaseFilter{ConsumerGroup: &group, Topic: topic})
+		if err != nil {
+			return err
+		}
+		if len(leases) > 0 {
+			a.note(fmt.Sprintf("Agent %q is still consuming for this group, and will commit again.", leases[0].LeaderAgentID))
+		}
+		what := fmt.Sprintf("the %d offset(s) of group %q%s", len(offsets), group, where)
+		if err := a.confirm(ctx, "Delete "+what+"?"); err != nil {
+			return err
+		}
+		if topic == "" {
+			err = store.DeleteConsumerGroup(ctx, group)
+		} else {
+			err = store.DeleteConsumerOffsets(ctx, group, topic)
+		}
+		if err != nil {
+			return err
+		}
+		return done(a, result, "Deleted "+what+".")
+	})
+	command.Flags().StringVar(&topic, "topic", "", "only the offsets on this topic")
+	return command
 }

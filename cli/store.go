@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/driver"
 	"github.com/metastore/metastore/internal/setup"
 )
 
@@ -41,13 +42,23 @@ func (how access) apply(dsn string) string {
 func open(ctx context.Context, dsn string, how access) (*metastore.Store, error) {
 	store, err := metastore.Open(ctx, how.apply(dsn))
 	if how == existing && errors.Is(err, metastore.ErrIncompatible) && strings.Contains(err.Error(), "migrate=false") {
-		err = fmt.Errorf("%w\nThis command never creates or migrates a store. Check the DSN, or run 'metastore migrate'", err)
+		err = noStoreError{err}
 	}
 	if how != creating && errors.Is(err, metastore.ErrInvalid) && strings.Contains(err.Error(), `unknown parameter "migrate"`) {
 		err = fmt.Errorf("%w\nThis command adds migrate=%t to the DSN, to say whether the store may be created or migrated. "+
 			"The backend must accept that parameter; see docs/writing-a-backend.md", err, how == migrating)
 	}
 	return store, err
+}
+
+// noStoreError leaves out the library's talk of migrate=false, which the command added and the user never typed.
+type noStoreError struct{ error }
+
+func (e noStoreError) Unwrap() error { return e.error }
+
+func (e noStoreError) Error() string {
+	return strings.Replace(e.error.Error(), driver.ErrNeedsSetup.Error(), "no store of the current format is there", 1) +
+		"\nCheck the DSN for a typing mistake. To make a new store there, or upgrade one, run 'metastore migrate'"
 }
 
 func with(ctx context.Context, dsn string, how access, use func(*metastore.Store) error) error {
@@ -76,7 +87,9 @@ func (a *app) withStore(ctx context.Context, how access, use func(*metastore.Sto
 // onStore makes the RunE of a command on a store that exists.
 func (a *app) onStore(run func(ctx context.Context, store *metastore.Store, args []string) error) func(*cobra.Command, []string) error {
 	return a.action(func(ctx context.Context, args []string) error {
-		return a.withStore(ctx, existing, func(store *metastore.Store) error { return run(ctx, store, args) })
+		return a.withStore(ctx, existing, func(store *metastore.Store) error {
+			return adviseOnTopic(ctx, store, run(ctx, store, args))
+		})
 	})
 }
 

@@ -1,0 +1,272 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	mathrand "math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/overview"
+	"github.com/metastore/metastore/internal/parallel"
+)
+
+// This file moves offsets for "offsets set" and "offsets reset". Each is committed under a lease of the
+// command's own. Its new epoch fences the last handler, and the next can start only after the commit.
+
+const (
+	// moverTTL is how long a command that is killed outright keeps a partition from its group.
+	moverTTL = 5 * time.Second
+	// moverGroup is the group of which the command's agent is a member. It names no topic, so it takes no
+	// share from anybody. Being a member has coordinators deregister it if the command never does.
+	moverGroup = "metastore/offsets-command"
+	// takeoverLimit bounds the contest for one lease.
+	takeoverLimit = 30 * time.Second
+	// Partitions are moved, and their leases released, in batches of about movesPerBatch.
+	movesPerBatch, parallelCalls = 128, 16
+
+	takeLeasesHelp = "go ahead though the group is running, and fence its handlers on these partitions"
+)
+
+// move is the change of one committed offset.
+type move struct {
+	Group     string `json:"group"`
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Old       *int64 `json:"old_offset"` // nil if there was no commit
+	New       int64  `json:"new_offset"`
+	Earliest  int64  `json:"earliest"`
+	Latest    int64  `json:"latest"`
+	Note      string `json:"note,omitempty"`
+	Applied   bool   `json:"applied"`
+
+	topicID, metadata string
+	// shift, if set, makes New follow Old, which a running group changes until it is fenced.
+	shift *int64
+	// unindexed means that there are records but no segments, so that Earliest is only a lower bound.
+	unindexed bool
+}
+
+func (m *move) key() metastore.LeaseKey {
+	return metastore.LeaseKey{Topic: m.Topic, Partition: m.Partition, ConsumerGroup: m.Group}
+}
+
+func (m *move) from() string {
+	if m.Old == nil {
+		return "no offset"
+	}
+	return number(*m.Old)
+}
+
+func (m *move) describe() string {
+	return fmt.Sprintf("group %q on %s/%d from %s to %d (the watermark is %d)", m.Group, m.Topic, m.Partition, m.from(), m.New, m.Latest)
+}
+
+func (m *move) readOld(ctx context.Context, store *metastore.Store) error {
+	old, err := store.GetCommittedOffset(ctx, m.Group, m.Topic, m.Partition)
+	if m.Old = nil; err == nil {
+		m.Old = &old.Offset
+	} else if !errors.Is(err, metastore.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+// readEarliest finds the start of the log. StartOffset misses what the first release trimmed, and some
+// stores have none, so the first segment counts too.
+func (m *move) readEarliest(ctx context.Context, store *metastore.Store) error {
+	start, err := store.StartOffset(ctx, m.Topic, m.Partition)
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, metastore.ErrIncompatible) && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	first, err := store.ListSegments(ctx, m.Topic, m.Partition, start, 1)
+	if len(first) > 0 {
+		start = max(start, first[0].BaseOffset)
+	}
+	m.Earliest, m.unindexed = min(start, m.Latest), len(first) == 0 && start < m.Latest
+	return err
+}
+
+// aim sets New to the nearest offset in the log.
+func (m *move) aim(offset int64) {
+	switch m.New, m.Note = min(max(offset, m.Earliest), m.Latest), ""; {
+	case offset < m.Earliest:
+		m.Note = "raised to the start of the log"
+	case offset > m.Latest:
+		m.Note = "lowered to the end of the log"
+	}
+}
+
+func (m *move) aimByShift() error {
+	if m.Old == nil {
+		return fmt.Errorf("group %q has no offset on %s/%d to shift; choose others with --partition, or use --to-offset", m.Group, m.Topic, m.Partition)
+	}
+	m.aim(*m.Old + min(*m.shift, math.MaxInt64-*m.Old))
+	return nil
+}
+
+// refuseHeld says what to do about a lease that keeps an offset from being moved.
+func refuseHeld(ctx context.Context, store *metastore.Store, lease metastore.PartitionLease) error {
+	if agents, err := overview.ReadAgents(ctx, store); err == nil && agents.Owner(lease) != lease.LeaderAgentID {
+		return fmt.Errorf("the session of agent %q has run out, but its lease lasts until %s; end it with 'metastore agents evict', or pass --force",
+			lease.LeaderAgentID, timestamp(lease.ExpiresAt))
+	}
+	return fmt.Errorf("agent %q is consuming %s/%d, under a lease until %s; stop it first, or pass --force",
+		lease.LeaderAgentID, lease.Topic, lease.Partition, timestamp(lease.ExpiresAt))
+}
+
+// mover is the agent under which one run of the command commits.
+type mover struct {
+	store *metastore.Store
+	id    string
+	force bool
+
+	mu     sync.Mutex
+	held   map[metastore.LeaseKey]metastore.PartitionLease
+	fenced bool // it has ended somebody's lease
+}
+
+// applyMoves commits the moves, which are all of one group, and marks those that it knows to have applied.
+func (a *app) applyMoves(ctx context.Context, store *metastore.Store, moves []*move, force bool) (err error) {
+	const name = "metastore-offsets"
+	v := &mover{store: store, id: name + "-" + strings.ToLower(rand.Text()[:10]), force: force}
+	self := member.Member{ID: v.id, Name: name, ConsumerGroup: moverGroup, Timeout: metastore.HeartbeatTimeout}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		err = errors.Join(err, store.DeregisterAgent(ctx, v.id))
+		if v.fenced {
+			notify(ctx, store, moves[0].Group)
+			a.note("The group's handlers there are fenced. Each starts again after its next commit, or an idle one within half its LeaseTTL.")
+		}
+	}()
+	forgetKilledMovers(ctx, store)
+	// A batch has every topic's partition of a number, so that a co-partitioned handler starts on all of its new offsets.
+	pending := slices.SortedStableFunc(slices.Values(moves), func(a, b *move) int { return cmp.Compare(a.Partition, b.Partition) })
+	for len(pending) > 0 && err == nil {
+		size := min(movesPerBatch, len(pending))
+		for size < len(pending) && pending[size].Partition == pending[size-1].Partition {
+			size++
+		}
+		if err = store.RegisterAgent(ctx, self.Record(metastore.AgentInfo{}, metastore.Session{})); err == nil {
+			err = v.applyBatch(ctx, pending[:size])
+		}
+		pending = pending[size:]
+	}
+	if held, ok := errors.AsType[*metastore.LeaseHeldError](err); ok {
+		return refuseHeld(ctx, store, held.Lease)
+	}
+	return err
+}
+
+// forgetKilledMovers deregisters the agents of earlier runs that were killed, for stores where no
+// coordinator runs to do it. A failure leaves them to the next run.
+func forgetKilledMovers(ctx context.Context, store *metastore.Store) {
+	now, err := store.ReadClock(ctx)
+	if err != nil {
+		now = time.Now()
+	}
+	movers, _ := store.FindAgents(ctx, member.KeyGroup, moverGroup)
+	for _, agent := range movers {
+		if now.Sub(agent.LastHeartbeat) >= metastore.HeartbeatTimeout {
+			_ = store.DeregisterAgent(ctx, agent.ID)
+		}
+	}
+}
+
+func (v *mover) applyBatch(ctx context.Context, batch []*move) error {
+	v.held = map[metastore.LeaseKey]metastore.PartitionLease{}
+	if err := parallel.Do(len(batch), parallelCalls, func(i int) error { return v.apply(ctx, batch[i]) }); err != nil {
+		return err
+	}
+	return v.store.ReleasePartitionLeases(ctx, mapped(batch, func(m *move) metastore.PartitionLease { return v.held[m.key()] }))
+}
+
+func (v *mover) apply(ctx context.Context, m *move) error {
+	for deadline := time.Now().Add(takeoverLimit); ; {
+		lease, err := v.take(ctx, m.key(), deadline)
+		if err != nil {
+			return err
+		}
+		if lease.TopicID != m.topicID {
+			return fmt.Errorf("topic %q has been deleted and made anew meanwhile", m.Topic)
+		}
+		if err = m.readOld(ctx, v.store); err == nil && m.shift != nil {
+			err = v.reshift(ctx, m)
+		}
+		if err == nil {
+			err = v.store.CommitOffset(ctx, metastore.ConsumerOffset{
+				ConsumerGroup: m.Group, Topic: m.Topic, Partition: m.Partition, Offset: m.New, Metadata: m.metadata,
+			}, lease.Fence())
+		}
+		// A fenced commit means that the lease ran out first, and another has it. A shift is not tried
+		// again, because the backend may have sent the commit twice and applied the first.
+		if m.Applied = err == nil; !errors.Is(err, metastore.ErrFenced) || m.shift != nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// reshift aims a shift from the offset at which the group was fenced, which may be past the watermark that was shown.
+func (v *mover) reshift(ctx context.Context, m *move) error {
+	partition, err := v.store.GetPartition(ctx, m.Topic, m.Partition)
+	if err != nil {
+		return err
+	}
+	m.Latest = partition.HighWatermark
+	return m.aimByShift()
+}
+
+// take acquires a lease, and with force ends the holder's term first. The holder may acquire again between
+// the release and the acquire. After that the acquire no longer waits for the release's reply, but follows
+// it at a random fraction of a round trip, so that even a holder much nearer the store loses in the end.
+func (v *mover) take(ctx context.Context, key metastore.LeaseKey, deadline time.Time) (metastore.PartitionLease, error) {
+	sent := time.Now()
+	lease, err := v.store.AcquirePartitionLease(ctx, key, v.id, moverTTL)
+	roundTrip := time.Since(sent)
+	for attempt := 0; v.force; attempt++ {
+		held, isHeld := errors.AsType[*metastore.LeaseHeldError](err)
+		if !isHeld {
+			break
+		}
+		if time.Now().After(deadline) {
+			return lease, fmt.Errorf("agent %q has kept taking %s back for %s; stop it first", held.Lease.LeaderAgentID, describeKey(key), span(takeoverLimit))
+		}
+		v.mu.Lock()
+		v.fenced = true
+		v.mu.Unlock()
+		var releaseErr error
+		released := make(chan struct{})
+		go func() {
+			defer close(released)
+			releaseErr = v.store.ReleasePartitionLease(ctx, held.Lease)
+		}()
+		var hurry <-chan time.Time
+		if attempt > 0 {
+			hurry = time.After(mathrand.N(roundTrip+1) >> (attempt % 8))
+		}
+		select {
+		case <-released:
+		case <-hurry:
+		}
+		lease, err = v.store.AcquirePartitionLease(ctx, key, v.id, moverTTL)
+		if <-released; err != nil && releaseErr != nil && !errors.Is(releaseErr, metastore.ErrFenced) {
+			return lease, releaseErr
+		}
+	}
+	if err == nil {
+		v.mu.Lock()
+		v.held[key] = lease
+		v.mu.Unlock()
+	}
+	return lease, err
+}

@@ -1,0 +1,261 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/overview"
+	"github.com/metastore/metastore/internal/parallel"
+)
+
+// reset is what "offsets reset" was asked. Exactly one of the targets is set.
+type reset struct {
+	group         string
+	topics        []string
+	partitions    []int32
+	dryRun, force bool
+
+	earliest, latest bool
+	time             *time.Time
+	offset, shift    *int64
+}
+
+func (a *app) resetOffsets() *cobra.Command {
+	var r reset
+	var at string
+	var offset, shift int64
+	var partitions []string
+	command := &cobra.Command{
+		Use: "reset GROUP", Short: "Move a group's offsets to the start, the end, a time or a number", Args: operands("GROUP"),
+		Long: `Move a group's offsets on every partition of its topics, or on those chosen. An offset outside the log
+becomes the nearest one inside it. The old and new offsets are shown before anything changes.
+
+A running group is refused without --force. With it, the command takes each lease for a moment, so that
+the old handler is fenced and the next one starts at the new offset.`,
+		Example: `  metastore offsets reset billing --to-earliest --dry-run
+  metastore offsets reset billing --topic orders --to-time 2026-03-01T09:00:00Z
+  metastore offsets reset billing --topic orders --partition 3 --shift-by 1 --force`,
+	}
+	flags := command.Flags()
+	flags.StringArrayVar(&r.topics, "topic", nil, "only this topic, which may be repeated (default those that the group has offsets or leases on)")
+	flags.StringSliceVar(&partitions, "partition", nil, "only these partitions, as in 3 or 0,1,2")
+	flags.BoolVar(&r.earliest, "to-earliest", false, "to the start of the log")
+	flags.BoolVar(&r.latest, "to-latest", false, "to the watermark")
+	flags.StringVar(&at, "to-time", "", "to the first segment made at or after a time, as in 2026-03-01T09:00:00Z; without a zone it is UTC")
+	flags.Int64Var(&offset, "to-offset", 0, "to this offset")
+	flags.Int64Var(&shift, "shift-by", 0, "forward by so many offsets, or back if negative")
+	flags.BoolVar(&r.dryRun, "dry-run", false, "show the old and new offsets, and change nothing")
+	flags.BoolVar(&r.force, "force", false, takeLeasesHelp)
+	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		r.group = args[0]
+		if flags.Changed("to-offset") {
+			r.offset = &offset
+		}
+		if flags.Changed("shift-by") {
+			r.shift = &shift
+		}
+		if flags.Changed("to-time") {
+			if r.time, err = parseTime(at); err != nil {
+				return err
+			}
+		}
+		for _, text := range partitions {
+			partition, err := parseNumber[int32]("--partition", text)
+			if err != nil {
+				return err
+			}
+			r.partitions = append(r.partitions, partition)
+		}
+		targets := slices.DeleteFunc([]bool{r.earliest, r.latest, r.time != nil, r.offset != nil, r.shift != nil}, func(given bool) bool { return !given })
+		switch {
+		case len(targets) != 1:
+			return usageError("pass exactly one of --to-earliest, --to-latest, --to-time, --to-offset and --shift-by")
+		case r.group == "" || slices.Contains(r.topics, "") || flags.Changed("partition") && len(partitions) == 0:
+			return usageError("GROUP, --topic and --partition must not be empty")
+		}
+		return nil
+	}
+	command.RunE = a.onStore(func(ctx context.Context, store *metastore.Store, _ []string) error { return a.runReset(ctx, store, r) })
+	return command
+}
+
+func parseTime(text string) (*time.Time, error) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
+		if at, err := time.Parse(layout, text); err == nil {
+			return &at, nil
+		}
+	}
+	return nil, usageError(fmt.Sprintf("--to-time must be a time as in 2026-03-01T09:00:00Z, not %q", text))
+}
+
+func (a *app) runReset(ctx context.Context, store *metastore.Store, r reset) error {
+	leases, err := store.ListPartitionLeases(ctx, metastore.LeaseFilter{ConsumerGroup: &r.group})
+	if err != nil {
+		return err
+	}
+	moves, err := r.choose(ctx, store, leases)
+	if err != nil {
+		return err
+	}
+	running, err := whyRunning(ctx, store, r.group, leases, moves)
+	switch {
+	case err != nil:
+		return err
+	case running != "" && r.force:
+		a.note(running + ". Its handlers on these partitions will be fenced.")
+	case running != "" && r.dryRun:
+		a.note(running + ", so a reset will need --force.")
+	case running != "":
+		return fmt.Errorf("%s; stop it first, or pass --force", running)
+	}
+	if err := parallel.Do(len(moves), parallelCalls, func(i int) error { return r.aim(ctx, store, moves[i]) }); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(moves, func(m *move) bool { return m.Old != nil }) {
+		a.warnOfNewGroup(ctx, store, r.group)
+	}
+	if r.dryRun {
+		a.note("This is a dry run, so nothing is changed.")
+		return a.printMoves(moves)
+	}
+	if !a.yes { // beside the question, since standard output is for the result
+		if err := movesTable(a.errOut, moves); err != nil {
+			return err
+		}
+	}
+	if err := a.confirm(ctx, fmt.Sprintf("Reset %d offset(s) of group %q?", len(moves), r.group)); err != nil {
+		return err
+	}
+	err = a.applyMoves(ctx, store, moves, r.force)
+	applied := slices.DeleteFunc(slices.Clone(moves), func(m *move) bool { return !m.Applied })
+	if len(applied) < len(moves) {
+		err = fmt.Errorf("%w\nOnly the %d of %d offset(s) shown are known to be reset; 'metastore offsets list' has the rest", err, len(applied), len(moves))
+	}
+	return errors.Join(err, a.printMoves(applied))
+}
+
+// choose returns a move for each partition meant, with its old offset and its watermark.
+func (r reset) choose(ctx context.Context, store *metastore.Store, leases []metastore.PartitionLease) ([]*move, error) {
+	offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{ConsumerGroup: r.group})
+	if err != nil {
+		return nil, err
+	}
+	committed, topics := map[metastore.LeaseKey]*int64{}, r.topics
+	for _, o := range offsets {
+		committed[metastore.LeaseKey{Topic: o.Topic, Partition: o.Partition, ConsumerGroup: r.group}] = &o.Offset
+	}
+	if len(topics) == 0 {
+		topics = append(mapped(offsets, func(o metastore.ConsumerOffset) string { return o.Topic }),
+			mapped(leases, func(l metastore.PartitionLease) string { return l.Topic })...)
+	}
+	var moves []*move
+	for _, name := range distinct(topics) {
+		topic, err := store.GetTopic(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if len(r.topics) > 0 && len(r.partitions) > 0 && slices.Max(r.partitions) >= topic.PartitionCount {
+			return nil, fmt.Errorf("topic %q has no partition %d; it has 0 to %d", name, slices.Max(r.partitions), topic.PartitionCount-1)
+		}
+		partitions, err := store.ListPartitions(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		for i, p := range partitions {
+			m := &move{Group: r.group, Topic: name, Partition: int32(i), Latest: p.HighWatermark, topicID: topic.ID, shift: r.shift}
+			m.Old = committed[m.key()]
+			// A shift of the whole group is one of the offsets that it has.
+			unshiftable := r.shift != nil && m.Old == nil && len(r.topics)+len(r.partitions) == 0
+			if !unshiftable && (len(r.partitions) == 0 || slices.Contains(r.partitions, m.Partition)) {
+				moves = append(moves, m)
+			}
+		}
+	}
+	for _, partition := range r.partitions {
+		if len(topics) > 0 && !slices.ContainsFunc(moves, func(m *move) bool { return m.Partition == partition }) {
+			return nil, fmt.Errorf("no topic of group %q has a partition %d", r.group, partition)
+		}
+	}
+	if len(moves) == 0 {
+		return nil, fmt.Errorf("group %q has no offsets to reset; pass --topic to give it some%s", r.group, adviseOnOffsets(ctx, store, r.group))
+	}
+	return moves, nil
+}
+
+// aim works out a move's new offset.
+func (r reset) aim(ctx context.Context, store *metastore.Store, m *move) error {
+	if err := m.readEarliest(ctx, store); err != nil {
+		return err
+	}
+	switch {
+	case r.earliest:
+		if m.aim(m.Earliest); m.unindexed {
+			m.Note = "no segments are stored, so the log may start later"
+		}
+	case r.latest:
+		m.aim(m.Latest)
+	case r.offset != nil:
+		m.aim(*r.offset)
+	case r.shift != nil:
+		return m.aimByShift()
+	default:
+		segment, err := store.FindSegmentForTime(ctx, m.Topic, m.Partition, *r.time)
+		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+			return err
+		}
+		if m.aim(segment.BaseOffset); err != nil {
+			m.New, m.Note = m.Latest, "no segment is that new, so this is the end of the log"
+		}
+	}
+	return nil
+}
+
+// whyRunning says what shows a group to be running, or returns "". A lease whose holder's session has run
+// out counts only where it is in the way.
+func whyRunning(ctx context.Context, store *metastore.Store, group string, leases []metastore.PartitionLease, moves []*move) (string, error) {
+	agents, err := overview.ReadAgents(ctx, store)
+	if err != nil {
+		return "", err
+	}
+	chosen := map[metastore.LeaseKey]bool{}
+	for _, m := range moves {
+		chosen[m.key()] = true
+	}
+	for _, lease := range leases {
+		if agents.Owner(lease) != "" || chosen[lease.LeaseKey] {
+			return fmt.Sprintf("Group %q is running: agent %q holds %s/%d until %s", group, lease.LeaderAgentID, lease.Topic, lease.Partition, timestamp(lease.ExpiresAt)), nil
+		}
+	}
+	for _, agent := range agents.All {
+		if agent.Member != nil && agent.Member.ConsumerGroup == group && !agent.Silent {
+			return fmt.Sprintf("Group %q is running: agent %q is a member", group, agent.ID), nil
+		}
+	}
+	return "", nil
+}
+
+func (a *app) printMoves(moves []*move) error {
+	if a.json {
+		return printJSON(a.out, moves)
+	}
+	return movesTable(a.out, moves)
+}
+
+func movesTable(out io.Writer, moves []*move) error {
+	rows := newTable("GROUP", "TOPIC", "PARTITION", "OLD", "NEW", "NOTE")
+	for _, m := range moves {
+		var old string
+		if m.Old != nil {
+			old = number(*m.Old)
+		}
+		rows.add(m.Group, m.Topic, number(m.Partition), old, number(m.New), m.Note)
+	}
+	return rows.print(out)
+}

@@ -1,0 +1,345 @@
+package cli_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/testing/durable"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+// withLog gives each partition the offsets 100 to 399, in segments made at 01:00, 02:00 and 03:00. That is
+// how a trim by the first release leaves it, with no start offset. The group is at 250 on partitions 0 and 1.
+func (g group) withLog() group {
+	for p := range int32(4) {
+		for i := int64(1); i <= 3; i++ {
+			require.NoError(g.t, g.store.AppendSegment(g.t.Context(), metastore.SegmentInfo{
+				Topic: "t", Partition: p, BaseOffset: i * 100, EndOffset: i*100 + 99, CreatedAt: time.Date(2026, 3, 1, int(i), 0, 0, 0, time.UTC),
+			}, metastore.Unfenced))
+		}
+	}
+	g.commit("t", 0, 250)
+	g.commit("t", 1, 250)
+	return g
+}
+
+func (g group) commit(topic string, partition int32, offset int64) {
+	require.NoError(g.t, g.store.CommitOffset(g.t.Context(), metastore.ConsumerOffset{ConsumerGroup: "g", Topic: topic, Partition: partition, Offset: offset}, metastore.Unfenced))
+}
+
+func (g group) offsets() string {
+	offsets, err := g.store.ListConsumerOffsets(g.t.Context(), metastore.OffsetFilter{ConsumerGroup: "g"})
+	require.NoError(g.t, err)
+	var parts []string
+	for _, o := range offsets {
+		parts = append(parts, fmt.Sprintf("%s%d=%d", o.Topic, o.Partition, o.Offset))
+	}
+	return strings.Join(parts, " ")
+}
+
+// meddled is a backend that calls a test's function before each acquire, release and commit. It has no optional ability.
+type meddled struct {
+	metastore.MetadataStore
+	before func(ctx context.Context, call string) error
+}
+
+func (m meddled) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agent string, ttl time.Duration) (metastore.PartitionLease, error) {
+	if err := m.before(ctx, "acquire"); err != nil {
+		return metastore.PartitionLease{}, err
+	}
+	defer func() { _ = m.before(ctx, "reply") }()
+	return m.MetadataStore.AcquirePartitionLease(ctx, key, agent, ttl)
+}
+
+func (m meddled) ReleasePartitionLease(ctx context.Context, lease metastore.PartitionLease) error {
+	if err := m.before(ctx, "release"); err != nil {
+		return err
+	}
+	defer func() { _ = m.before(ctx, "reply") }()
+	return m.MetadataStore.ReleasePartitionLease(ctx, lease)
+}
+
+func (m meddled) CommitOffset(ctx context.Context, o metastore.ConsumerOffset, fence metastore.Fence) error {
+	if err := m.before(ctx, "commit"); err != nil {
+		return err
+	}
+	return m.MetadataStore.CommitOffset(ctx, o, fence)
+}
+
+func (m meddled) DeregisterAgent(ctx context.Context, id string) error {
+	if err := m.before(ctx, "deregister"); err != nil {
+		return err
+	}
+	return m.MetadataStore.DeregisterAgent(ctx, id)
+}
+
+var meddling meddled
+
+func init() {
+	metastore.Register("meddled", func(context.Context, string, metastore.Options) (metastore.MetadataStore, error) {
+		return meddling, nil
+	})
+}
+
+// meddle puts a function between the commands and the store.
+func (g group) meddle(before func(ctx context.Context, call string) error) {
+	meddling = meddled{g.store, before}
+	g.t.Setenv("METASTORE_DSN", "meddled://store")
+}
+
+func TestResetMovesAsKafkasToolDoes(t *testing.T) {
+	const clampedUp, clampedDown = "raised to the start", "lowered to the end"
+	for flags, want := range map[string][2]string{
+		"--to-earliest":                                     {"t0=100 t1=100 t2=100 t3=100"},
+		"--to-latest --topic t":                             {"t0=400 t1=400 t2=400 t3=400"},
+		"--to-offset 7":                                     {"t0=100 t1=100 t2=100 t3=100", clampedUp},
+		"--shift-by -20":                                    {"t0=230 t1=230"},
+		"--shift-by -200":                                   {"t0=100 t1=100", clampedUp},
+		"--to-time 2020-01-01":                              {"t0=100 t1=100 t2=100 t3=100"},
+		"--to-time 2030-01-01":                              {"t0=400 t1=400 t2=400 t3=400", "no segment is that new"},
+		"--to-offset=-1 --partition 0":                      {"t0=100 t1=250", clampedUp},
+		"--to-offset 401 --partition 1,3":                   {"t0=250 t1=400 t3=400", clampedDown},
+		"--to-time 2026-03-01T02:00:00Z --partition 0":      {"t0=200 t1=250"},
+		"--to-time 2026-03-01T02:00:00.001 --partition 0":   {"t0=300 t1=250"},
+		"--to-time 2026-03-01T03:30:00+02:00 --partition 0": {"t0=200 t1=250"},
+		fmt.Sprint("--shift-by ", int64(math.MaxInt64)):     {"t0=400 t1=400", clampedDown},
+		fmt.Sprint("--shift-by ", int64(math.MinInt64)):     {"t0=100 t1=100", clampedUp},
+	} {
+		g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+		planned := g.run("offsets reset g --dry-run " + flags).ok(t)
+		assert.Equal(t, "t0=250 t1=250", g.offsets(), flags)
+		assert.Equal(t, "[]\n", g.run("leases list --ended --json").ok(t), "a dry run takes no lease")
+		asked := runWith(t.Context(), "y\n", strings.Fields("offsets reset g "+flags)...)
+		assert.Equal(t, planned, asked.ok(t), flags)
+		assert.True(t, strings.HasPrefix(asked.errOut, planned+"Reset "), "it shows the plan before it asks: %s", asked.errOut)
+		assert.Contains(t, planned, want[1], flags)
+		assert.Equal(t, want[0], g.offsets(), flags)
+		assert.Equal(t, "[]\n", g.run("agents list --json").ok(t))
+	}
+}
+
+func TestResetFindsTheStartOfAnEmptiedLog(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	_, err := g.store.DeleteSegmentsBefore(t.Context(), "t", 0, 400, metastore.Unfenced)
+	require.NoError(t, err)
+	assert.JSONEq(t, `[{"group": "g", "topic": "t", "partition": 0, "old_offset": 250, "new_offset": 400, "earliest": 400, "latest": 400, "applied": true}]`,
+		g.run("offsets reset g --partition 0 --to-earliest --json -y").ok(t))
+	g.meddle(func(context.Context, string) error { return nil }) // and so without start offsets
+	assert.Regexp(t, `0 +400 +0 +no segments are stored.*\n.* 1 +250 +100 `, g.run("offsets reset g --to-earliest -y").ok(t))
+}
+
+func TestAMistakenResetChangesNothing(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	for flags, want := range map[string]string{
+		"": "exactly one of", "--to-latest --to-offset 0": "exactly one of", "--to-latest=false": "exactly one of", "--to-time noon": "as in 2026",
+		"--shift-by 9223372036854775808": "out of range", "--to-latest --partition -1": "whole number", "--to-latest --topic=": "must not be empty",
+		"--to-latest --partition=": "must not be empty",
+	} {
+		g.run("offsets reset g -y "+flags).fails(t, 2, want)
+	}
+	for line, want := range map[string]string{
+		"g --topic t --shift-by 1 -y": "to shift; choose others", "g --to-latest": "not confirmed", "gg --to-latest -y": `The groups are "g"`,
+		"g --topic tt --to-latest -y": "are t (0-3)", "g --topic t --partition 4 --to-latest -y": "it has 0 to 3", "g --partition 0,4 --to-latest -y": "has a partition 4",
+	} {
+		g.run("offsets reset "+line).fails(t, 1, want)
+	}
+	g.announce(record("idle", member.Member{}))
+	g.run("offsets reset g --to-latest -y").fails(t, 1, `agent "idle-1" is a member; stop it first, or pass --force`)
+	g.announce(metastore.AgentInfo{ID: "worker"}, 3)
+	g.run("offsets reset g --partition 0 --to-latest -y").fails(t, 1, `agent "worker" holds t/3`)
+	g.run("offsets reset g --to-latest --dry-run").fails(t, 0, "will need --force")
+	assert.Equal(t, "t0=250 t1=250", g.offsets())
+}
+
+// consumers is a running group whose handlers keep committing the offset at which they started.
+type consumers struct {
+	mu     sync.Mutex
+	starts map[int32][]int64
+}
+
+func (c *consumers) handle(ctx context.Context, a *coordinator.Assignment) error {
+	offset, _, err := a.Committed()
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.starts[a.Lease().Partition] = append(c.starts[a.Lease().Partition], offset)
+	c.mu.Unlock()
+	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		_ = a.Commit(offset, "") // a fenced commit ends ctx
+	}
+	return nil
+}
+
+func (c *consumers) startsOn(partition int32) []int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.starts[partition]
+}
+
+func (g group) consume(cfg coordinator.Config, names ...string) *consumers {
+	running := &consumers{starts: map[int32][]int64{}}
+	for _, name := range names {
+		cfg.Agent.ID, cfg.ConsumerGroup, cfg.Topics, cfg.Logger = name, "g", []string{"t"}, slog.New(slog.DiscardHandler)
+		c, err := coordinator.New(g.store, cfg)
+		require.NoError(g.t, err)
+		ended := make(chan error)
+		go func() { ended <- c.Run(g.t.Context(), running.handle) }()
+		g.t.Cleanup(func() { assert.NoError(g.t, <-ended) })
+	}
+	return running
+}
+
+func TestAForcedMoveRestartsOnlyItsHandlerOnEveryBackend(t *testing.T) {
+	for _, backend := range durable.Backends {
+		t.Run(backend.Name, func(t *testing.T) {
+			g := newGroup(t, backend.DSN(t))
+			g.run("topics create u").ok(t)
+			g.commit("u", 0, 0)
+			require.NoError(t, g.store.UpdateHighWatermark(t.Context(), "t", 1, 400, metastore.Unfenced))
+			running := g.consume(coordinator.Config{LeaseTTL: time.Hour, PollInterval: 250 * time.Millisecond}, "a")
+			startsAt := func(partition int32, offset int64) {
+				require.Eventually(t, func() bool {
+					starts := running.startsOn(partition)
+					return len(starts) > 0 && starts[len(starts)-1] == offset
+				}, time.Minute, 5*time.Millisecond)
+			}
+			for partition := range int32(4) {
+				startsAt(partition, 0)
+			}
+			g.run("offsets reset g --topic t --partition 1 --to-latest -y").fails(t, 1, "is running")
+			g.run("offsets reset g --topic t --partition 1 --to-latest -y --force").ok(t)
+			startsAt(1, 400)
+			g.run("offsets set g t 1 7 -y --force").ok(t)
+			startsAt(1, 7)
+			g.run("offsets delete g --topic u -y").ok(t)
+			require.Eventually(t, func() bool { return g.offsets() == "t0=0 t1=7 t2=0 t3=0" }, time.Minute, 5*time.Millisecond)
+			for _, other := range []int32{0, 2, 3} {
+				assert.Len(t, running.startsOn(other), 1)
+			}
+			assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets")
+		})
+	}
+}
+
+// The members renew every 5 ms and reach the store at once, and the command is 100 ms from it.
+func TestAForcedResetBeatsMembersThatAreNearerTheStore(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		running := g.withLog().consume(coordinator.Config{LeaseTTL: 10 * time.Millisecond, PollInterval: 2 * time.Millisecond}, "a", "b")
+		time.Sleep(time.Second)
+		before := [][]int64{running.startsOn(0), running.startsOn(2), running.startsOn(3)}
+		var releases atomic.Int32
+		g.meddle(func(_ context.Context, call string) error {
+			if call == "release" {
+				releases.Add(1)
+			}
+			time.Sleep(50 * time.Millisecond)
+			return nil
+		})
+		g.run("offsets reset g --partition 1 --shift-by -50 --force -y").ok(t)
+		time.Sleep(time.Second)
+		assert.Greater(t, releases.Load(), int32(2), "the members won the first round")
+		starts := running.startsOn(1)
+		assert.EqualValues(t, 200, starts[len(starts)-1])
+		assert.Equal(t, "t0=250 t1=200 t2=0 t3=0", g.offsets())
+		assert.Equal(t, before, [][]int64{running.startsOn(0), running.startsOn(2), running.startsOn(3)})
+	})
+}
+
+func TestAForcedResetReachesAnIdleHandlerAtItsRenewal(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.withLog().join("a", coordinator.Config{}, 0)
+		g.run("offsets reset g --to-earliest --force -y").fails(t, 0, "within half its LeaseTTL")
+		time.Sleep(31 * time.Second)
+		assert.Len(t, decode[[]struct{}](t, g.run("leases list --agent a --json").ok(t)), 4)
+		assert.Equal(t, "t0=100 t1=100 t2=100 t3=100", g.offsets())
+	})
+}
+
+func TestAShiftCountsFromWhereTheGroupWasFenced(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	g.meddle(func(ctx context.Context, call string) error {
+		if call != "acquire" {
+			return nil
+		}
+		g.commit("t", 0, 450)
+		return g.store.UpdateHighWatermark(ctx, "t", 0, 500, metastore.Unfenced)
+	})
+	assert.Regexp(t, `t +0 +450 +451 `, g.run("offsets reset g --partition 0 --shift-by 1 -y").ok(t))
+}
+
+func TestAResetThatIsCutShortLeavesNothingBehind(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		running := g.withLog().consume(coordinator.Config{}, "a")
+		time.Sleep(time.Second)
+		ctx, interrupt := context.WithCancel(t.Context())
+		g.meddle(func(ctx context.Context, call string) error {
+			if call == "commit" {
+				interrupt()
+			}
+			return ctx.Err()
+		})
+		runWith(ctx, "", strings.Fields("offsets reset g --partition 0 --to-latest --force -y")...).fails(t, 1, "Only the 0 of 1")
+		assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets")
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []int64{250, 250}, running.startsOn(0))
+
+		g.killAtCommit()
+		time.Sleep(7 * time.Second)
+		assert.Equal(t, []int64{250, 250, 250}, running.startsOn(0), "the lease was short")
+		assert.Len(t, running.startsOn(1), 1)
+	})
+}
+
+// killAtCommit runs a reset of which nothing reaches the store once it has its lease.
+func (g group) killAtCommit() {
+	g.meddle(func(_ context.Context, call string) error {
+		if call == "commit" || call == "deregister" {
+			return errors.New("killed")
+		}
+		return nil
+	})
+	g.run("offsets reset g --partition 0 --to-latest --force -y").fails(g.t, 1, "killed")
+	g.meddle(func(context.Context, string) error { return nil })
+	require.Contains(g.t, g.run("agents list").ok(g.t), "metastore-offsets")
+}
+
+func TestAKilledResetsAgentIsRemoved(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.withLog().killAtCommit()
+		time.Sleep(time.Minute)
+		g.run("offsets set g t 0 100 -y").ok(t)
+		assert.Equal(t, "[]\n", g.run("agents list --json").ok(t), "by the next run")
+
+		g.killAtCommit()
+		g.join("a", coordinator.Config{}, 0)
+		time.Sleep(15 * time.Minute)
+		assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets", "by any coordinator")
+	})
+}
+
+func TestOffsetsAreDeletedOnOneTopic(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	g.run("topics create u").ok(t)
+	g.run("offsets delete g --topic u -y").fails(t, 1, `It has offsets on "t"`)
+	g.run("offsets delete g --topic= -y").fails(t, 2, "must not be empty")
+	g.commit("u", 0, 5)
+	assert.JSONEq(t, `{"deleted": "g", "topic": "t"}`, g.run("offsets delete g --topic t -y --json").ok(t))
+	g.meddle(func(context.Context, string) error { return nil })
+	g.run("offsets delete g --topic u -y").fails(t, 1, "this backend cannot delete a group's offsets on one topic")
+	assert.Equal(t, "u0=5", g.offsets())
+}
