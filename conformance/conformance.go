@@ -80,6 +80,7 @@ var subjects = []subject{
 	{name: "Topics", cases: topicCases},
 	{name: "Segments", cases: segmentCases},
 	{name: "Log", cases: logCases},
+	{name: "Bounds", cases: boundsCases},
 	{name: "Offsets", cases: offsetCases},
 	{name: "Agents", cases: agentCases},
 	{name: "Limits", cases: limitCases},

@@ -20,7 +20,7 @@ type mutant struct {
 	bug                    bug
 }
 
-var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants)
+var mutants = slices.Concat(leaseMutants, recordMutants, boundsMutants, pagingMutants)
 
 func verdictOn(t *testing.T, infect bug, name string) Result {
 	return verdictAt(t, brokenDSN(infect, false), name)

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 
 	"github.com/metastore/metastore"
-	"github.com/metastore/metastore/internal/parallel"
 )
 
 // startMarker is the ID of the segment that putStart adds and trims. One that an interruption has left
@@ -24,17 +23,10 @@ func putStart(ctx context.Context, to *metastore.Store, r record) error {
 }
 
 func emitStarts(ctx context.Context, store *metastore.Store, t metastore.Topic, emit func(record) error) error {
-	starts := make([]int64, t.PartitionCount)
-	err := parallel.Do(len(starts), 16, func(partition int) (err error) {
-		starts[partition], err = store.StartOffset(ctx, t.Name, int32(partition))
-		return err
-	})
-	if lacksStarts(err) {
-		return nil
-	}
-	for partition, start := range starts {
-		if err == nil && start > 0 {
-			err = emit(record{Type: startRecord, Topic: t.Name, Partition: int32(partition), Offset: start})
+	bounds, err := store.ListBounds(ctx, t.Name)
+	for _, b := range bounds {
+		if err == nil && b.StartOffset > 0 && b.Partition < t.PartitionCount { // The topic may have grown since it was read.
+			err = emit(record{Type: startRecord, Topic: t.Name, Partition: b.Partition, Offset: b.StartOffset})
 		}
 	}
 	return err

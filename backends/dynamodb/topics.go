@@ -164,27 +164,12 @@ func (b *backend) readPartition(ctx context.Context, topic string, partition int
 }
 
 func (b *backend) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
-	var leaseItems []item
-	h, err := b.readInTopic(ctx, topic, func(id string) (err error) {
-		leaseItems, err = b.query(ctx, under(leaseItemsPK(id), groupPrefix("")), 0)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	bounds, err := b.ListBounds(ctx, topic)
+	partitions := make([]metastore.Partition, len(bounds))
+	for i, p := range bounds {
+		partitions[i] = metastore.Partition{Topic: topic, ID: p.Partition, HighWatermark: p.HighWatermark}
 	}
-	if h.id == "" {
-		return nil, driver.ErrNoTopic
-	}
-	partitions := make([]metastore.Partition, h.partitions)
-	for id := range h.partitions {
-		partitions[id] = metastore.Partition{Topic: topic, ID: id}
-	}
-	for _, leaseItem := range leaseItems {
-		if id := leaseKeyOf(topic, leaseItem).Partition; h.has(id) {
-			partitions[id].HighWatermark = leaseItem.number("watermark")
-		}
-	}
-	return partitions, nil
+	return partitions, err
 }
 
 // watermarkRises restates the contract's rule that a watermark never falls.

@@ -21,9 +21,10 @@ func dialect(schema string) pgstore.Dialect {
 			// A blocked row must not tie up a connection, or the writes that share its statement.
 			"{lock_timeout}", `(SELECT set_config('lock_timeout', '50ms', true)) IS NOT NULL`,
 		).Replace,
-		Parameter:     func(position int, sqlType string) string { return fmt.Sprintf("$%d::%s", position, sqlType) },
-		Retry:         retryContention,
-		RowsPerDelete: 50_000,
+		Parameter:       func(position int, sqlType string) string { return fmt.Sprintf("$%d::%s", position, sqlType) },
+		Retry:           retryContention,
+		SeeksForEachRow: true,
+		RowsPerDelete:   50_000,
 		// The reply for so many keys fits a socket's buffers, so a frozen client cannot stall the commit.
 		KeysPerAcquire:    500,
 		Leases:            leaseStatements,

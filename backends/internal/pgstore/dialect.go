@@ -25,6 +25,10 @@ type Dialect struct {
 	// connection's default level, and runs before the connection's first statement.
 	SelectIsolation string
 
+	// SeeksForEachRow is set if a correlated subquery with a LIMIT is one seek in an index for each row.
+	// CockroachDB may turn it into a join that reads the whole table.
+	SeeksForEachRow bool
+
 	// RowsPerDelete is how many rows a long deletion removes in one statement.
 	RowsPerDelete int
 	// KeysPerAcquire is how many lease keys go into one statement.

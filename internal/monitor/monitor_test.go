@@ -1,0 +1,192 @@
+package monitor_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/memory"
+	"github.com/metastore/metastore/internal/monitor"
+	"github.com/metastore/metastore/internal/testing/durable"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+func handlerOf(store *metastore.Store) http.Handler {
+	return monitor.Handler(func(context.Context) (*metastore.Store, error) { return store, nil }, time.Minute, slog.New(slog.DiscardHandler))
+}
+
+func answerTo(ctx context.Context, handler http.Handler, path string) *httptest.ResponseRecorder {
+	reply := httptest.NewRecorder()
+	handler.ServeHTTP(reply, httptest.NewRequestWithContext(ctx, http.MethodGet, path, nil))
+	return reply
+}
+
+// addLaggingTopics makes topics of one partition, on each of which the group "g" is 7 behind.
+func addLaggingTopics(t *testing.T, store *metastore.Store, from, to int) {
+	for i := from; i < to; i++ {
+		topic := fmt.Sprint("t", i)
+		_, err := store.CreateTopic(t.Context(), metastore.Topic{Name: topic, PartitionCount: 1})
+		require.NoError(t, err)
+		require.NoError(t, store.UpdateHighWatermark(t.Context(), topic, 0, 10, metastore.Unfenced))
+		require.NoError(t, store.CommitOffset(t.Context(), metastore.ConsumerOffset{ConsumerGroup: "g", Topic: topic, Offset: 3}, metastore.Unfenced))
+	}
+}
+
+// callCounter counts a store's calls, and makes each take a while.
+type callCounter struct {
+	calls atomic.Int64
+	delay time.Duration
+}
+
+func (c *callCounter) StoreCall(ctx context.Context, _, _ string) (context.Context, func(error)) {
+	c.calls.Add(1)
+	return ctx, func(error) { time.Sleep(c.delay) }
+}
+
+func TestTheCallsOfARequestDoNotGrowWithTheTopics(t *testing.T) {
+	durable.Each(t, func(t *testing.T, dsn string) {
+		// The store is wrapped twice, so that the calls of a fallback would be counted too.
+		var counter callCounter
+		store := metastore.New(testenv.Open(t, dsn, metastore.WithObserver(&counter)))
+		calls := func(topics int) int64 {
+			counter.calls.Store(0)
+			assert.Contains(t, answerTo(t.Context(), handlerOf(store), "/metrics").Body.String(), `metastore_consumer_lag{group="g",topic="t9"} 7`)
+			assert.Contains(t, answerTo(t.Context(), handlerOf(store), "/lag?group=g").Body.String(), fmt.Sprintf(`"lag":%d,`, 7*topics))
+			return counter.calls.Load()
+		}
+		addLaggingTopics(t, store, 0, 10)
+		few := calls(10)
+		addLaggingTopics(t, store, 10, 20)
+		assert.Equal(t, few, calls(20))
+	})
+}
+
+// plainBackend has none of the optional interfaces.
+type plainBackend struct{ metastore.MetadataStore }
+
+func TestAPlainBackendsTopicsAreReadInParallel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var counter callCounter
+		store := memory.New(metastore.WithObserver(&counter))
+		addLaggingTopics(t, store, 0, 1000)
+		counter.delay = 4 * time.Millisecond
+		began := time.Now()
+		assert.Contains(t, answerTo(t.Context(), handlerOf(metastore.New(plainBackend{store})), "/lag?group=g").Body.String(), `"lag":7000,`)
+		assert.Less(t, time.Since(began), time.Second, "by the test's own clock")
+	})
+}
+
+func TestOverlappingScrapesShareOneReadingAndLaterOnesDoNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		counter := callCounter{delay: time.Second}
+		store := memory.New(metastore.WithObserver(&counter))
+		addLaggingTopics(t, store, 0, 1)
+		handler := handlerOf(store)
+		counter.calls.Store(0)
+		answerTo(t.Context(), handler, "/metrics")
+		alone := counter.calls.Swap(0)
+
+		var scrapes sync.WaitGroup
+		first, giveUp := context.WithCancel(t.Context())
+		scrapes.Go(func() { answerTo(first, handler, "/metrics") })
+		time.Sleep(time.Second)
+		for range 20 {
+			scrapes.Go(func() { assert.Contains(t, answerTo(t.Context(), handler, "/metrics").Body.String(), `topic="t0"} 7`) })
+		}
+		synctest.Wait()
+		giveUp()
+		scrapes.Wait()
+		assert.Equal(t, alone, counter.calls.Load())
+
+		require.NoError(t, store.UpdateHighWatermark(t.Context(), "t0", 0, 11, metastore.Unfenced))
+		assert.Contains(t, answerTo(t.Context(), handler, "/metrics").Body.String(), `topic="t0"} 8`)
+	})
+}
+
+// stalledClient takes no answer until it is told to.
+type stalledClient struct {
+	http.ResponseWriter
+	resume <-chan struct{}
+}
+
+func (c stalledClient) Write(data []byte) (int, error) {
+	<-c.resume
+	return c.ResponseWriter.Write(data)
+}
+
+func TestStalledClientsDelayNobodyElse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, resume := memory.New(), make(chan struct{})
+		defer close(resume)
+		addLaggingTopics(t, store, 0, 1)
+		handler, paths := handlerOf(store), []string{"/metrics", "/lag?group=g", "/lag?group=none", "/healthz"}
+		for i := range 20 * len(paths) {
+			go handler.ServeHTTP(stalledClient{httptest.NewRecorder(), resume}, httptest.NewRequest(http.MethodGet, paths[i%len(paths)], nil))
+			synctest.Wait()
+		}
+		began := time.Now()
+		for _, path := range []string{"/metrics", "/lag?group=g", "/healthz"} {
+			assert.Equal(t, http.StatusOK, answerTo(t.Context(), handler, path).Code, path)
+		}
+		assert.Zero(t, time.Since(began))
+	})
+}
+
+func TestLagCountsFromTheStartOfTheLog(t *testing.T) {
+	durable.Each(t, func(t *testing.T, dsn string) {
+		store := testenv.Open(t, dsn)
+		addLaggingTopics(t, store, 0, 1)
+		for _, base := range []int64{0, 4000} {
+			segment := metastore.SegmentInfo{ID: "s", Topic: "t0", BaseOffset: base, EndOffset: min(base+3999, 4999)}
+			require.NoError(t, store.AppendSegment(t.Context(), segment, metastore.Unfenced))
+		}
+		lagAfterTrim := func(before int64) string {
+			_, err := store.DeleteSegmentsBefore(t.Context(), "t0", 0, before, metastore.Unfenced)
+			require.NoError(t, err)
+			return answerTo(t.Context(), handlerOf(store), "/lag?group=g").Body.String()
+		}
+		assert.Contains(t, lagAfterTrim(0), `"lag":4997,`)
+		assert.Contains(t, lagAfterTrim(4000), `"lag":1000,`)
+		assert.Contains(t, lagAfterTrim(5000), `"lag":0,`)
+	})
+}
+
+// Without the table of start offsets, a store is as the first release leaves it after a trim.
+func TestLagOnAStoreWithoutStartOffsets(t *testing.T) {
+	for backend, want := range map[*testenv.Backend]string{&testenv.SQLite: `"lag":2,`, &testenv.Postgres: `"lag":2,`, &testenv.Cockroach: `"lag":7,`} {
+		t.Run(backend.Name, func(t *testing.T) {
+			dsn := backend.DSN(t)
+			store := testenv.Open(t, dsn)
+			addLaggingTopics(t, store, 0, 1)
+			require.NoError(t, store.AddSegment(t.Context(), metastore.SegmentInfo{ID: "s", Topic: "t0", BaseOffset: 8, EndOffset: 9}, metastore.Unfenced))
+			dropStartOffsets(t, *backend, dsn)
+			assert.Contains(t, answerTo(t.Context(), handlerOf(store), "/lag?group=g").Body.String(), want)
+		})
+	}
+}
+
+func dropStartOffsets(t *testing.T, backend testenv.Backend, dsn string) {
+	if backend.NeedsServer {
+		_, err := testenv.Pool(t, dsn).Exec(t.Context(), "DROP TABLE metastore_start_offsets")
+		require.NoError(t, err)
+		return
+	}
+	db, err := sql.Open("sqlite", strings.TrimPrefix(dsn, "sqlite:"))
+	require.NoError(t, err)
+	_, err = db.ExecContext(t.Context(), "DROP TABLE metastore_start_offsets")
+	require.NoError(t, errors.Join(err, db.Close()))
+}
