@@ -22,28 +22,28 @@ import (
 
 const alertRules = "../examples/prometheus/alerts.yml"
 
-// prometheusTools installs Prometheus under "make test". Without it a test is skipped, or with CI=true fails.
-func prometheusTools(t *testing.T) string {
+// prometheusProgram installs Prometheus under "make test". Without it a test is skipped, or with CI=true fails.
+func prometheusProgram(t *testing.T, name string) string {
 	required := os.Getenv("CI") == "true"
 	if testing.Short() || os.Getenv(testenv.SelectedVariable) == "" && !required {
 		t.Skip("this test installs Prometheus: run make test")
 	}
-	bin, err := servers.PrometheusTools(t.Context())
+	program, err := servers.PrometheusProgram(t.Context(), name)
 	if err != nil && !required {
 		t.Skipf("no Prometheus: %v", err)
 	}
 	require.NoError(t, err)
-	return bin
+	return program
 }
 
 func TestTheAlertRulesPassTheirTests(t *testing.T) {
-	promtool := filepath.Join(prometheusTools(t), "promtool")
+	promtool := prometheusProgram(t, "promtool")
 	out, err := exec.CommandContext(t.Context(), promtool, "test", "rules", filepath.Join(filepath.Dir(alertRules), "alerts_test.yml")).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 }
 
 func TestPrometheusScrapesServe(t *testing.T) {
-	prometheusTools(t)
+	prometheusProgram(t, "prometheus")
 	store := sampled(t, testenv.Memory)
 	ahead := metastore.ConsumerOffset{ConsumerGroup: "billing", Topic: "orders", Offset: 90_000}
 	require.NoError(t, store.CommitOffset(t.Context(), ahead, metastore.Unfenced))

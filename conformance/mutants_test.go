@@ -20,7 +20,7 @@ type mutant struct {
 	bug                    bug
 }
 
-var mutants = slices.Concat(leaseMutants, recordMutants, boundsMutants, pagingMutants)
+var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants, logMutants, boundsMutants)
 
 func verdictOn(t *testing.T, infect bug, name string) Result {
 	return verdictAt(t, brokenDSN(infect, false), name)
@@ -76,6 +76,7 @@ func TestModelAloneCatchesAndShrinks(t *testing.T) {
 		"OnlyPartitionZeroIsFenced", "FencingLapsesAfterUpdateTopic", "BatchIsSorted", "DeleteTopicTakesAPrefix",
 		"TopicNamesFoldCase", "WatermarkIsAFloat", "UpdateEndsLeases", "TrimIsInclusive", "SameOffsetsCountAsARepeat",
 		"OffsetNeverMovesBack", "AgentIsLiveAtTheTimeout", "StaleAgentKeepsItsAddress", "TopicIsCached", "LeaseIsCached",
+		"RepeatedAppendLeavesTheWatermark", "RefusedAppendRaisesTheWatermark", "ReplaceComparesOnlyOffsets", "RepeatedReplaceSetsCreatedAt", "StartIsTheTrimsOffset",
 	) {
 		t.Run(name, func(t *testing.T) {
 			result := verdictOn(t, mutantNamed(name).bug, modelCase)
@@ -105,7 +106,7 @@ func TestLinearizabilityAloneCatchesRaces(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir()) // for the pictures of the failures
 	for _, name := range list(
 		"AcquireChecksFirst", "GroupAcquireChecksFirst", "ReleaseChecksFirst", "WatermarkFenceIsCheckedFirst",
-		"SegmentFenceIsCheckedFirst", "CommitFenceIsCheckedFirst",
+		"SegmentFenceIsCheckedFirst", "CommitFenceIsCheckedFirst", "AppendFenceIsCheckedFirst", "ReplaceFenceIsCheckedFirst",
 	) {
 		t.Run(name, func(t *testing.T) {
 			// As across a network, other calls run between the mutant's steps.
@@ -119,10 +120,11 @@ func TestLinearizabilityAloneCatchesRaces(t *testing.T) {
 					defer func() { yield(rand.N(32)) }()
 					return sound.listLeases(f)
 				}
-				raceMutants[slices.IndexFunc(raceMutants, func(m raceMutant) bool { return m.name == name })].bug(b)
+				all := slices.Concat(raceMutants, logRaceMutants)
+				all[slices.IndexFunc(all, func(m raceMutant) bool { return m.name == name })].bug(b)
 			}
 			var result Result
-			for try := 0; try < 40 && result.Outcome != Failed; try++ {
+			for try := 0; try < 100 && result.Outcome != Failed; try++ {
 				result = verdictOn(t, infect, "Linearizability/"+linearizabilityCases[0].name)
 			}
 			require.Contains(t, result.Message, "are linearizable")

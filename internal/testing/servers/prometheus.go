@@ -6,16 +6,23 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 )
 
-// PrometheusTools installs Prometheus, and returns the folder that has it and promtool.
-func PrometheusTools(ctx context.Context) (string, error) { return conda(ctx, "prometheus=2.34.0") }
+// PrometheusProgram finds "prometheus" or "promtool". conda-forge's package lacks the second.
+func PrometheusProgram(ctx context.Context, name string) (string, error) {
+	if program, err := exec.LookPath(name); err == nil {
+		return program, nil
+	}
+	dir, err := debian(ctx, "prometheus", "promtool$") // It is a package of its own in later releases.
+	return filepath.Join(dir, "usr/bin", name), err
+}
 
 // Prometheus starts a server that scrapes one address as the job "metastore", and evaluates a file of
 // rules, at least once a second. Its DSN is the URL of its API.
 func Prometheus(ctx context.Context, target, rules string) (*Server, error) {
-	bin, err := PrometheusTools(ctx)
+	program, err := PrometheusProgram(ctx, "prometheus")
 	if err != nil {
 		return nil, err
 	}
@@ -26,9 +33,8 @@ func Prometheus(ctx context.Context, target, rules string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	program := filepath.Join(bin, "prometheus")
 	s.DSN = "http://" + s.Address + "/api/v1"
-	s.command = []string{program, "--config.file=prometheus.yml", "--web.listen-address=" + s.Address}
+	s.command = []string{program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=" + s.Address}
 	s.ready = func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+s.Address+"/-/ready", nil)
 		if err != nil {
