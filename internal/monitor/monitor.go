@@ -32,7 +32,7 @@ type service struct {
 	reader
 }
 
-// Handler serves /metrics, /lag and /healthz. Requests that overlap share a reading, and nothing is kept
+// Handler serves the page at /, /metrics, /lag and /healthz. Requests that overlap share a reading, and nothing is kept
 // after it: if store or a read fails, or takes longer than timeout, the answer is 503 and never an old or
 // empty figure.
 func Handler(store func(context.Context) (*metastore.Store, error), timeout time.Duration, log *slog.Logger, options ...Option) http.Handler {
@@ -41,6 +41,8 @@ func Handler(store func(context.Context) (*metastore.Store, error), timeout time
 	for _, option := range options {
 		option(s)
 	}
+	s.route("GET /{$}", servePage)
+	s.route("GET /page.json", s.pageData)
 	s.route("GET /healthz", s.health)
 	s.route("GET /lag", s.lag)
 	s.route("GET /metrics", s.metrics)
