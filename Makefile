@@ -9,7 +9,7 @@ COUNT ?= 1
 
 MATRIX := go run ./internal/testing/matrix
 # The modules beside the root one.
-MODULES := $(dir $(wildcard examples/*/go.mod)) internal/testing/released/apicheck
+MODULES := $(dir $(wildcard examples/*/go.mod)) internal/testing/released/apicheck internal/testing/browser
 LINT_VERSION := 2.12.2
 LINT := .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 # The linter's cache records absolute paths, so a cache shared with another checkout can report

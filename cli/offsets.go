@@ -111,9 +111,10 @@ func (a *app) planSet(ctx context.Context, store *metastore.Store, m *move, forc
 		return err
 	}
 	m.topicID, m.Latest = topic.ID, partition.HighWatermark
-	if err := cmp.Or(m.readOld(ctx, store), m.readEarliest(ctx, store)); err != nil {
+	if err := m.readOld(ctx, store); err != nil {
 		return err
 	}
+	_ = m.readEarliest(ctx, store) // it is only for a warning, and a role may be unable to read segments
 	if lease, err := store.GetPartitionLease(ctx, m.key()); err == nil && !force {
 		return refuseHeld(ctx, store, lease)
 	} else if err == nil {

@@ -8,6 +8,10 @@ on:
 permissions:
   contents: read
 
+env:
+  # The runner's own browser, whose sandbox Ubuntu's AppArmor rules allow.
+  METASTORE_TEST_CHROMIUM: google-chrome
+
 jobs:
   # Lint and "make test", on servers that the tests start. Only here do the tests run that kill,
   # fail over or reconfigure a server.

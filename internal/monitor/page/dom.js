@@ -20,6 +20,8 @@ const quiet = text => el('span', {class: 'quiet'}, text);
 
 const digits = new Intl.NumberFormat('en');
 const count = n => digits.format(BigInt(n));
+// shortCount fits a column, where a number that was cut off would read as a smaller one.
+const shortCount = n => el('span', {title: count(n)}, Number(n) < 1e10 ? count(n) : Number(n).toExponential(2));
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? '' : 's'}`;
 
 function ago(ms) {

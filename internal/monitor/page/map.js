@@ -40,10 +40,11 @@ function drawMap(canvas, partitions, selected, paint, marked) {
   Object.assign(pen, {font: `${Math.min(12, size / 2)}px ${style.fontFamily}`, textAlign: 'center'});
   partitions.forEach((p, id) => paint(pen, theme, p, ...corner(id), size));
 
-  // A small cell's cross spills over its neighbours, so that one in ten thousand can be seen.
-  const reach = step >= letteredFrom ? size / 5 : 4;
+  // Where crosses are few, a small cell's spills over its neighbours, so that one in ten thousand can be seen.
   const crosses = partitions.flatMap((p, id) => marked(p) ? [corner(id).map(at => at + size / 2)] : []);
-  for (const [strokeStyle, lineWidth] of [[theme.card, 5], [theme.bad, 2]]) {
+  const crowded = step < letteredFrom && crosses.length > 100;
+  const reach = step >= letteredFrom ? size / 5 : crowded ? size / 3 : 4;
+  for (const [strokeStyle, lineWidth] of [[theme.card, crowded ? 2 : 5], [theme.bad, crowded ? 1 : 2]]) {
     Object.assign(pen, {strokeStyle, lineWidth, lineCap: 'round'});
     for (const [x, y] of crosses) {
       pen.beginPath();

@@ -7,7 +7,7 @@ const refreshMs = 1000 * Math.min(3600, Math.max(0.2, Number(new URLSearchParams
 const dataURL = location.origin + location.pathname.replace(/\/?$/, '/page.json');
 const main = document.querySelector('main');
 
-let reading, readAt, outage, paused = false, timer, request;
+let reading, readAt, outage, paused = false, slow = false, timer, request;
 // selection has a topic of '' until the server has chosen one, and a partition of -1 until the page has.
 let selection = parseSelection(location.hash);
 
@@ -57,9 +57,9 @@ function showTables() {
     columns: [
       ['Problem', '', p => badge(p.kind)],
       ['Group', 'broad', p => groupName(p.group)],
-      ['Topic', 'medium', p => userText(p.topic)],
+      ['Topic', 'broad', p => userText(p.topic)],
       ['Count', 'narrow number', p => count(p.partitions.length)],
-      ['Partitions', 'broad wrap', partitionLinks],
+      ['Partitions', 'medium wrap', partitionLinks],
       ['The worst of them', 'wrap', p => userText(p.detail)],
     ],
   });
@@ -82,7 +82,7 @@ function showTables() {
       ['Topic', '', g => userText(g.topic)],
       ['Partitions', 'narrow number', g => count(g.partitions)],
       ['Owners', 'narrow number', g => count(g.owners)],
-      ['Lag', 'medium number', g => g.lag === null ? quiet('–') : userText(count(g.lag))],
+      ['Lag', 'medium number', g => g.lag === null ? quiet('–') : shortCount(g.lag)],
       ['Troubled', 'narrow number', g => g.troubled ? badge(count(g.troubled)) : quiet('0')],
     ],
   });
@@ -122,7 +122,8 @@ function showPartitions() {
   byId('lag-figure').hidden = !consumes;
   drawByOwner(byId('by-owner'), map, selection.partition);
   if (!consumes) return;
-  show(byId('lag-scale'), `Stronger is further behind, up to ${count(largestLag(partitions))}. Crossed: failing, stuck or outside the log.`);
+  const most = largestLag(partitions);
+  show(byId('lag-scale'), `${most ? `Stronger is further behind, up to ${count(most)}` : 'Nothing is behind'}. Crossed: failing, stuck or outside the log.`);
   drawByLag(byId('by-lag'), map, selection.partition);
 }
 
@@ -134,7 +135,7 @@ function showStatus() {
     quiet(`${count(reading.members.filter(m => m.live).length)} of ${plural(reading.members.length, 'agent')} live`),
     quiet(plural(reading.topics, 'topic')),
   ]);
-  show(byId('updated'), Boolean(reading) && `${paused ? 'Paused. ' : ''}Read at ${time}`);
+  show(byId('updated'), slow && el('span', {class: 'bad'}, 'No answer yet. '), Boolean(reading) && `${paused ? 'Paused. ' : ''}Read at ${time}`);
   show(byId('pause'), paused ? 'Resume' : 'Pause');
   byId('outage').hidden = !outage;
   show(byId('outage'), Boolean(outage) && [
@@ -157,8 +158,8 @@ async function refresh() {
   request?.abort();
   const mine = request = new AbortController();
   timer = setTimeout(() => {
-    outage ??= 'The store or the server is slow to answer.';
-    render();
+    slow = true;
+    showStatus();
   }, slowAfterMs);
   let fresh, failure = 'The server, metastore serve, cannot be reached.';
   try {
@@ -174,7 +175,7 @@ async function refresh() {
   if (mine.signal.aborted) return;
   clearTimeout(timer);
   timer = setTimeout(refreshIfWatched, refreshMs);
-  outage = fresh ? undefined : failure;
+  [outage, slow] = [fresh ? undefined : failure, false];
   if (fresh) [reading, readAt] = [fresh, new Date()];
   if (fresh?.map) Object.assign(selection, {group: fresh.map.group, topic: fresh.map.topic});
   render();

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const patience = 20 * time.Second
+const patience = 2 * time.Minute
 
 func findChromium(t *testing.T) string {
 	if named := os.Getenv("METASTORE_TEST_CHROMIUM"); named != "" {

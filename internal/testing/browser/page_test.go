@@ -41,7 +41,7 @@ func byKeyboard(browser context.Context, t *testing.T) {
 	p.shows("#detail", "^State FailingStuck Owner billing-2-x7ka Epoch 1 Offset 1,290,413 .* Lag 48,210 Last commit 14 min ago Last error decoding")
 	p.screenshot("page")
 
-	p.press(strings.Repeat(kb.Tab, 5) + kb.Enter) // the filter, Pause, the list, and each problem's link
+	p.press(strings.Repeat(kb.Tab, 5) + kb.Enter) // the filter, Pause, the list, and two problems' links
 	p.shows("#map-title", "^search on payments")
 	p.shows("#detail", "Unowned Owner none .* Lag 360 ")
 	require.Equal(t, "by-owner", evaluate[string](p, "document.activeElement.id"))
@@ -138,8 +138,12 @@ func atSize(browser context.Context, t *testing.T) {
 		if p != 3333 {
 			s.own(fmt.Sprintf("node-%02d", p/25%100), "g", "wide", p)
 		}
+		lag := int64(p%7*(p%3)) * 30
+		if p/25%100 == 61 { // One member is slow.
+			lag += 40_000
+		}
 		if p != 8642 {
-			s.commit("g", "wide", p, 100_000-int64(p%7*(p%3))*30-map[bool]int64{true: 40_000}[p/25%100 == 61])
+			s.commit("g", "wide", p, 100_000-lag)
 		}
 	}
 	p := openTab(browser, t, s.server.URL+prefix+"/#group=g&topic=wide&partition=1530")
@@ -153,7 +157,12 @@ func atSize(browser context.Context, t *testing.T) {
 	centre := func(partition int) (x, y int) { return 46 + partition%100*6 + 2, 4 + partition/100*6 + 2 }
 	lightness := func(canvas string, partition int) float64 {
 		x, y := centre(partition)
-		return evaluate[float64](p, fmt.Sprintf("(([r, g, b]) => 0.3*r + 0.59*g + 0.11*b)(%s.getContext('2d').getImageData(%d, %d, 1, 1).data)", element(canvas), x, y))
+		return evaluate[float64](p, fmt.Sprintf(`{
+			const pixel = new OffscreenCanvas(1, 1).getContext('2d');
+			pixel.drawImage(%s, -%d, -%d);
+			const [r, g, b] = pixel.getImageData(0, 0, 1, 1).data;
+			0.3*r + 0.59*g + 0.11*b
+		}`, element(canvas), x, y))
 	}
 	for canvas, outstanding := range map[string][]int{"#by-owner": {3333, 4030}, "#by-lag": {8642, 4030}} {
 		for _, partition := range outstanding {

@@ -58,6 +58,9 @@ func run(ctx context.Context, args []string) error {
 		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, args)...)))
 	}
 	stopServers()
+	if withMemory(rows) { // the page, in Chromium
+		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "internal/testing/browser", "-json"}, withoutRace(args))...)))
+	}
 	for _, r := range rows {
 		if r.install != nil {
 			err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/" + r.folder, "-json"}, withoutRace(args))...)))
