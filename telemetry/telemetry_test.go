@@ -129,8 +129,8 @@ func TestAWaitIsReportedOnlyWhenItFails(t *testing.T) {
 		require.Error(t, err)
 		require.Error(t, store.Notify(t.Context(), "c", "1"))
 		assert.Equal(t, map[string]int64{
-			"call.duration backend=telemetry_test,operation=AwaitNotification,outcome=unavailable": 1,
-			"call.duration backend=telemetry_test,operation=Notify,outcome=unsupported":            1,
+			"call.duration error.type=unavailable,backend=telemetry_test,operation=AwaitNotification,outcome=unavailable": 1,
+			"call.duration backend=telemetry_test,operation=Notify,outcome=unsupported":                                   1,
 		}, collect(t, metrics))
 		wait, refused := spans.Ended()[0], spans.Ended()[1]
 		assert.Equal(t, time.Second, wait.EndTime().Sub(wait.StartTime()))
