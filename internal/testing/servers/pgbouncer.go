@@ -57,29 +57,14 @@ max_client_conn = 1000
 	return s.boot(ctx, program, "--version")
 }
 
-// pgbouncerProgram finds PgBouncer, which conda-forge does not have. On Debian and Ubuntu it unpacks
-// the system's packages, which needs no root and starts no service.
+// pgbouncerProgram finds PgBouncer, which conda-forge does not have.
 func pgbouncerProgram(ctx context.Context) (program, libraries string, err error) {
 	for _, name := range []string{"pgbouncer", "/usr/sbin/pgbouncer"} {
 		if program, err := exec.LookPath(name); err == nil {
 			return program, "", nil
 		}
 	}
-	dir, err := install(ctx, "pgbouncer", func(dir string) error {
-		if _, err := exec.LookPath("apt-get"); err != nil {
-			return errors.New("pgbouncer is not on PATH")
-		}
-		const script = `set -e; mkdir "$1"; cd "$1"; mkdir -p lists/partial
-apt="-qq -o Dir::State::Lists=$1/lists -o Dir::Cache=$1/lists -o APT::Sandbox::User=$(id -un)"
-apt-get $apt update
-apt-get $apt download pgbouncer $(apt-cache $apt depends pgbouncer | grep -Eo 'lib(event|c-?ares)[^ ]*')
-for deb in *.deb; do dpkg-deb -x "$deb" .; done
-rm -r lists *.deb`
-		if out, err := exec.CommandContext(ctx, "sh", "-c", script, "sh", dir).CombinedOutput(); err != nil {
-			return fmt.Errorf("%w\n%s", err, out)
-		}
-		return nil
-	})
+	dir, err := debian(ctx, "pgbouncer", `lib(event|c-?ares)[^ ]*`)
 	folders, _ := filepath.Glob(filepath.Join(dir, "usr/lib/*-linux-*"))
 	return filepath.Join(dir, "usr/sbin/pgbouncer"), strings.Join(folders, ":"), err
 }
