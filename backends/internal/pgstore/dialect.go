@@ -30,6 +30,10 @@ type Dialect struct {
 	// CallerTx has the statements that run in a caller's transaction.
 	CallerTx CallerTxStatements
 
+	// SeeksForEachRow is set if a correlated subquery with a LIMIT is one seek in an index for each row.
+	// CockroachDB may turn it into a join that reads the whole table.
+	SeeksForEachRow bool
+
 	// RowsPerDelete is how many rows a long deletion removes in one statement.
 	RowsPerDelete int
 	// KeysPerAcquire is how many lease keys go into one statement.
@@ -47,6 +51,6 @@ type Dialect struct {
 	Sweeps []string
 	// SweepStartOffsets is as Sweeps, and follows them. It also deletes the rows of earlier topics of the name.
 	SweepStartOffsets string
-	// DeleteGroup deletes up to @limit offsets of @group and selects how many it found.
+	// DeleteGroup deletes up to @limit offsets of @group, on @topic unless that is empty, and selects how many it found.
 	DeleteGroup string
 }
