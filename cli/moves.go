@@ -145,8 +145,11 @@ func (a *app) applyMoves(ctx context.Context, store *metastore.Store, moves []*m
 		defer cancel()
 		err = errors.Join(err, store.DeregisterAgent(ctx, v.id))
 		if v.fenced {
-			notify(ctx, store, moves[0].Group)
-			a.note("The group's handlers there are fenced. Each starts again after its next commit, or an idle one within half its LeaseTTL.")
+			restart := "Each starts again at its new offset."
+			if store.Notify(ctx, member.GroupChannel(moves[0].Group), member.RenewPrefix+rand.Text()) != nil {
+				restart = "Each starts again after its next commit, or an idle one within half its LeaseTTL."
+			}
+			a.note("The group's handlers there are fenced. " + restart)
 		}
 	}()
 	forgetKilledMovers(ctx, store)

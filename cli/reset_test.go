@@ -260,11 +260,11 @@ func TestAForcedResetBeatsMembersThatAreNearerTheStore(t *testing.T) {
 	})
 }
 
-func TestAForcedResetReachesAnIdleHandlerAtItsRenewal(t *testing.T) {
+func TestAForcedResetReachesAnIdleHandlerAtOnce(t *testing.T) {
 	inGroup(t, func(t *testing.T, g group) {
-		g.withLog().join("a", coordinator.Config{}, 0)
-		g.run("offsets reset g --to-earliest --force -y").fails(t, 0, "within half its LeaseTTL")
-		time.Sleep(31 * time.Second)
+		g.withLog().join("a", coordinator.Config{LeaseTTL: time.Hour, SessionTimeout: 5 * time.Second}, 0)
+		g.run("offsets reset g --to-earliest --force -y").fails(t, 0, "Each starts again at its new offset")
+		time.Sleep(3 * time.Second)
 		assert.Len(t, decode[[]struct{}](t, g.run("leases list --agent a --json").ok(t)), 4)
 		assert.Equal(t, "t0=100 t1=100 t2=100 t3=100", g.offsets())
 	})

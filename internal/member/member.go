@@ -237,5 +237,9 @@ func (m Member) Record(configured metastore.AgentInfo, session metastore.Session
 // GroupChannel is where a consumer group's members are told that one of them, or an order, has changed.
 func GroupChannel(consumerGroup string) string { return "coordinator/group/" + consumerGroup }
 
+// RenewPrefix starts a token on the GroupChannel that asks members to renew their leases at once, which
+// is how they find out that some have been taken from them.
+const RenewPrefix = "renew:"
+
 // FreeChannel is where members that wait for a consumer group's leases are told of a release.
 func FreeChannel(consumerGroup string) string { return "coordinator/free/" + consumerGroup }

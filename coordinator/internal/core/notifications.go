@@ -5,9 +5,11 @@ import (
 	"errors"
 	"log/slog"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/member"
 )
 
 // longestWait bounds one wait for a notification, as the Store does.
@@ -45,6 +47,9 @@ func (m *Machine) advanceNotifications() {
 	m.await(&m.group, func() {
 		m.survey.requested = true
 		m.owned.ClaimSoon() // whoever left or was expired released nothing
+		if strings.HasPrefix(m.group.token, member.RenewPrefix) {
+			m.owned.RenewSoon(m.now())
+		}
 	})
 	if m.owned.Lacking() {
 		m.await(&m.free, m.owned.ClaimSoon)

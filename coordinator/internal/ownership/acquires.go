@@ -115,6 +115,15 @@ func (s *Set) Claimed(now time.Time, b *Batch, leases []metastore.PartitionLease
 	return kept
 }
 
+// RenewSoon makes every renewal due.
+func (s *Set) RenewSoon(now time.Time) {
+	for _, h := range s.holdings {
+		for i := range h.terms {
+			h.terms[i].renewAt = now
+		}
+	}
+}
+
 // NextRenewal returns keys to renew, or nil. Renewal starts when the oldest lease is half spent, and
 // takes along those that are a quarter spent.
 func (s *Set) NextRenewal(tick *schedule.Tick) *Batch {
