@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/overview"
 )
 
 type offsetView struct {
@@ -25,17 +26,18 @@ type offsetView struct {
 
 func readOffsets(ctx context.Context, store *metastore.Store, filter metastore.OffsetFilter) ([]offsetView, error) {
 	offsets, err := store.ListConsumerOffsets(ctx, filter)
-	partitions := map[string][]metastore.Partition{}
+	partitions := map[string][]metastore.Bounds{}
 	var views []offsetView
 	for _, o := range offsets {
 		if partitions[o.Topic] == nil {
-			if partitions[o.Topic], err = store.ListPartitions(ctx, o.Topic); err != nil {
+			if partitions[o.Topic], err = store.ListBounds(ctx, o.Topic); err != nil {
 				return nil, err
 			}
 		}
 		if int(o.Partition) < len(partitions[o.Topic]) { // else the topic was made anew just now
-			watermark := partitions[o.Topic][o.Partition].HighWatermark
-			views = append(views, offsetView{o.ConsumerGroup, o.Topic, o.Partition, o.Offset, watermark, max(0, watermark-o.Offset), o.Metadata, o.CommittedAt})
+			bounds := partitions[o.Topic][o.Partition]
+			lag := overview.PartitionLag(bounds, o.Offset)
+			views = append(views, offsetView{o.ConsumerGroup, o.Topic, o.Partition, o.Offset, bounds.HighWatermark, lag, o.Metadata, o.CommittedAt})
 		}
 	}
 	return views, err

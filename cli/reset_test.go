@@ -343,3 +343,9 @@ func TestOffsetsAreDeletedOnOneTopic(t *testing.T) {
 	g.run("offsets delete g --topic u -y").fails(t, 1, "this backend cannot delete a group's offsets on one topic")
 	assert.Equal(t, "u0=5", g.offsets())
 }
+
+func TestOffsetsListCountsNoTrimmedRecordAsLag(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	g.commit("t", 0, 20)
+	assert.Regexp(t, `t +0 +20 +400 +300 `, g.run("offsets list --group g").ok(t))
+}

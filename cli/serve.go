@@ -19,9 +19,9 @@ func (a *app) serve() *cobra.Command {
 	var timeout, stuckAfter time.Duration
 	var partitionSeries bool
 	command := &cobra.Command{
-		Use: "serve", Short: "Serve lag and ownership over HTTP, for Prometheus and KEDA", Args: cobra.NoArgs,
-		Long: `Serve /metrics, /lag?group=GROUP[&topic=TOPIC] and /healthz, read-only and without authentication.
-While the store is down, each answers 503.`,
+		Use: "serve", Short: "Serve lag and ownership over HTTP, for people, Prometheus and KEDA", Args: cobra.NoArgs,
+		Long: `Serve a page at /, and /metrics, /lag?group=GROUP[&topic=TOPIC] and /healthz, read-only and without
+authentication. While the store is down, the page says so and the others answer 503.`,
 		Example: "  metastore serve\n  metastore serve --listen :9420",
 		RunE: a.action(func(ctx context.Context, _ []string) (err error) {
 			if timeout <= 0 {

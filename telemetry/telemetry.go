@@ -68,12 +68,13 @@ var _ coordinator.Observer = (*observer)(nil)
 
 func (o *observer) StoreCall(ctx context.Context, backend, operation string) (context.Context, func(error)) {
 	began := time.Now()
-	if operation != "AwaitNotification" {
+	if operation != "AwaitNotification" && operation != "WaitForWatermark" {
 		return o.report(ctx, backend, operation, began)
 	}
-	// Every member is always in a wait, whose length says nothing of the store's speed.
+	// A wait's length says nothing of the store's speed, and a deadline is how a wait for a watermark
+	// usually ends.
 	return ctx, func(err error) {
-		if _, failed := classify(err); failed {
+		if name, failed := classify(err); failed && (operation != "WaitForWatermark" || name != "timeout") {
 			_, end := o.report(ctx, backend, operation, began)
 			end(err)
 		}

@@ -137,3 +137,21 @@ func TestAWaitIsReportedOnlyWhenItFails(t *testing.T) {
 		assert.Equal(t, []codes.Code{codes.Error, codes.Unset}, []codes.Code{wait.Status().Code, refused.Status().Code})
 	})
 }
+
+func TestAWaitForAWatermarkThatTimesOutShowsOnlyItsReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		option, _, metrics := setUp()
+		store := memory.New(option)
+		_, err := store.CreateTopic(t.Context(), metastore.Topic{Name: "t", PartitionCount: 1})
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), metastore.WatermarkPollInterval/2)
+		defer cancel()
+		_, err = store.WaitForWatermark(ctx, "t", 0, 0)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, map[string]int64{
+			"call.duration backend=memory,operation=CreateTopic,outcome=ok":  1,
+			"call.duration backend=memory,operation=GetPartition,outcome=ok": 1,
+			"call.duration backend=memory,operation=GetTopic,outcome=ok":     1,
+		}, collect(t, metrics))
+	})
+}
