@@ -17,6 +17,7 @@ type partitionView struct {
 	HighWatermark int64  `json:"high_watermark"`
 	Leader        string `json:"leader,omitempty"`
 	Epoch         int64  `json:"epoch,omitempty"`
+	StartOffset   int64  `json:"start_offset,omitempty"`
 }
 
 type description struct {
@@ -26,7 +27,7 @@ type description struct {
 
 func (a *app) describeTopic() *cobra.Command {
 	return &cobra.Command{
-		Use: "describe TOPIC", Short: "Show a topic's settings, and each partition's watermark and leader", Example: "  metastore topics describe orders",
+		Use: "describe TOPIC", Short: "Show a topic's settings, and each partition's watermark, leader and start offset", Example: "  metastore topics describe orders",
 		Args: operands("TOPIC"), ValidArgsFunction: a.completeTopic,
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
 			d, err := describe(ctx, store, args[0])
@@ -47,8 +48,8 @@ func (a *app) describeTopic() *cobra.Command {
 			err = settings.print(a.out)
 			fmt.Fprintln(a.out)
 			return errors.Join(err, list(a, d.PartitionList, func(p partitionView) []string {
-				return []string{number(p.Partition), number(p.HighWatermark), p.Leader, number(p.Epoch)}
-			}, "PARTITION", "WATERMARK", "LEADER", "EPOCH"))
+				return []string{number(p.Partition), number(p.HighWatermark), p.Leader, number(p.Epoch), number(p.StartOffset)}
+			}, "PARTITION", "WATERMARK", "LEADER", "EPOCH", "START"))
 		}),
 	}
 }
@@ -66,8 +67,8 @@ func describe(ctx context.Context, store *metastore.Store, name string) (descrip
 	for _, lease := range leases {
 		leaders[lease.Partition] = lease
 	}
-	partitions, err := store.ListPartitions(ctx, name)
-	return description{viewTopic(topic), mapped(partitions, func(p metastore.Partition) partitionView {
-		return partitionView{p.ID, p.HighWatermark, leaders[p.ID].LeaderAgentID, leaders[p.ID].Epoch}
+	partitions, err := store.ListBounds(ctx, name)
+	return description{viewTopic(topic), mapped(partitions, func(p metastore.Bounds) partitionView {
+		return partitionView{p.Partition, p.HighWatermark, leaders[p.Partition].LeaderAgentID, leaders[p.Partition].Epoch, p.StartOffset}
 	})}, err
 }

@@ -348,4 +348,8 @@ func TestOffsetsListCountsNoTrimmedRecordAsLag(t *testing.T) {
 	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
 	g.commit("t", 0, 20)
 	assert.Regexp(t, `t +0 +20 +400 +300 `, g.run("offsets list --group g").ok(t))
+	_, err := g.store.DeleteSegmentsBefore(t.Context(), "t", 0, 200, metastore.Unfenced)
+	require.NoError(t, err)
+	assert.Regexp(t, `t +0 +20 +400 +200 `, g.run("offsets list --group g").ok(t))
+	assert.Regexp(t, `START\n0 +400 .* 200\n`, g.run("topics describe t").ok(t))
 }

@@ -104,6 +104,8 @@ func translateInCallerTx(err error) error {
 	switch State(err) {
 	case readOnlyTransaction:
 		return fmt.Errorf("%w: tx is read-only: %w", metastore.ErrInvalid, err)
+	case failedTransaction:
+		return fmt.Errorf("%w: an earlier statement of tx has failed, so roll it back: %w", metastore.ErrInvalid, err)
 	case unknownFunction, UnknownSetting:
 		return fmt.Errorf("%w: tx is on another kind of server than the store: %w", metastore.ErrInvalid, err)
 	case unknownTable:

@@ -34,6 +34,7 @@ const (
 	insufficientPrivilege     = "42501"
 	unknownDatabase           = "3D000"
 	unknownTable              = "42P01"
+	failedTransaction         = "25P02"
 	unknownFunction           = "42883"
 	unknownColumn             = "42703"
 	invalidName               = "42602"

@@ -267,6 +267,11 @@ func TestAPgxTransactionMayHoldAllOfASharedPool(t *testing.T) {
 		assert.EqualValues(t, 3, s.stored()[0])
 
 		assert.ErrorIs(t, commit(ctx, store, nil, offset, fence), metastore.ErrInvalid)
+		assert.ErrorIs(t, pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, `SELECT 1 FROM no_such_table`)
+			require.Error(t, err)
+			return commit(ctx, store, tx, offset, fence)
+		}), metastore.ErrInvalid)
 		unfit := []pgx.TxOptions{{AccessMode: pgx.ReadOnly}}
 		if s.is(testenv.Cockroach) {
 			unfit = append(unfit, testenv.Unyielding(s.dsn))
