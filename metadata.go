@@ -19,7 +19,8 @@ import (
 // on a partition that does not exist is [ErrNotFound], whatever the fence.
 //
 // A backend may also implement [TopicUpdater], [LeaseBatcher], [LeaseReleaser], [AgentFinder],
-// [SessionKeeper], [Notifier], [PlacementKeeper], [LogKeeper], [OffsetDeleter] and [io.Closer].
+// [SessionKeeper], [Notifier], [PlacementKeeper], [LogKeeper], [OffsetDeleter], [SegmentLoader] and
+// [io.Closer].
 type MetadataStore interface {
 	// CreateTopic makes a topic and its partitions, with watermark 0, and returns it as stored.
 	// A name that is taken is ErrAlreadyExists.

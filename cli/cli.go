@@ -28,6 +28,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/metastore/metastore/internal/excerpt"
 )
 
 // The exit codes.
@@ -45,6 +47,9 @@ type app struct {
 	// started is set once the arguments have been accepted, so an error before it is one of usage.
 	started bool
 }
+
+// maxMessage bounds an error message, which may quote an argument of any length.
+const maxMessage = 900
 
 // Main runs the command on the process's arguments and standard streams, and exits.
 func Main() {
@@ -66,7 +71,7 @@ func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(errOut, "error:", printable(hideSecrets(strings.TrimPrefix(err.Error(), "metastore: "))))
+	fmt.Fprintln(errOut, "error:", printable(excerpt.Of(hideSecrets(strings.TrimPrefix(err.Error(), "metastore: ")), maxMessage)))
 	if _, misused := errors.AsType[usageError](err); a.started && !misused {
 		return exitFailure
 	}

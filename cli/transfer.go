@@ -12,23 +12,65 @@ import (
 	"github.com/metastore/metastore/transfer"
 )
 
-const (
-	allowLiveHelp = "read a source that has live leases; the result is then no snapshot"
-	mergeHelp     = "write beside the destination's other topics and live agents"
-	replaceHelp   = "delete a destination topic of the same name that differs"
-)
+const allowLiveHelp = "read a source that has live leases; the result is then no snapshot"
 
-// move runs a transfer with a progress bar, and adds the flag that would lift a refusal.
-func (a *app) move(ctx context.Context, opts transfer.Options, run func(transfer.Options) (transfer.Summary, error)) (transfer.Summary, error) {
+// destinationFlags adds the flags that copy and import share.
+func destinationFlags(command *cobra.Command, opts *transfer.Options) {
+	command.Flags().BoolVar(&opts.Merge, "merge", false, "write beside the destination's other topics and live agents")
+	command.Flags().BoolVar(&opts.Replace, "replace", false, "delete a destination topic of the same name that differs")
+	command.Flags().Int64Var(&opts.BumpEpochs, "bump-epochs", 0, "add `N` to each topic's epochs, to pass those granted since the source was read")
+	command.Flags().BoolVar(&opts.Repair, "repair", false, "raise watermarks over the segments past them, as an old live export needs")
+	command.PreRunE = func(*cobra.Command, []string) error {
+		if opts.BumpEpochs < 0 {
+			return usageError(fmt.Sprintf("--bump-epochs must be a whole number from 0, not %d", opts.BumpEpochs))
+		}
+		return nil
+	}
+}
+
+// transferred is the outcome of a transfer.
+type transferred struct {
+	transfer.Summary
+	Warnings []string `json:"warnings,omitempty"`
+	repaired bool
+}
+
+func (t transferred) sentence(verb string) string {
+	counts := fmt.Sprintf("%d topic(s), %d watermark(s), %d segment(s) and %d offset(s)", t.Topics, t.Watermarks, t.Segments, t.Offsets)
+	switch {
+	case t.Live:
+		return fmt.Sprintf("%s %s. The source was read live, so this is no snapshot.", verb, counts)
+	case t.repaired:
+		return fmt.Sprintf("%s %s, with repairs.", verb, counts)
+	}
+	return fmt.Sprintf("%s and verified %s.", verb, counts)
+}
+
+// move runs a transfer with a progress bar, and adds the flag that would lift a refusal or a warning.
+func (a *app) move(ctx context.Context, opts transfer.Options, run func(transfer.Options) (transfer.Summary, error)) (result transferred, err error) {
 	if opts.Replace {
 		if err := a.confirm(ctx, "Delete any topic of the destination that has a copied topic's name and differs from it?"); err != nil {
-			return transfer.Summary{}, err
+			return result, err
 		}
 	}
 	bar := progress{out: a.errOut}
 	opts.Progress = bar.update
-	summary, err := run(opts)
+	pastWatermark := false
+	opts.Warn = func(warning error) {
+		result.Warnings = append(result.Warnings, warning.Error())
+		pastWatermark = pastWatermark || errors.Is(warning, transfer.ErrPastWatermark)
+	}
+	result.Summary, err = run(opts)
 	bar.clear()
+	if err == nil {
+		result.repaired = opts.Repair && len(result.Warnings) > 0
+		for _, warning := range result.Warnings {
+			fmt.Fprintln(a.errOut, "warning:", printable(warning))
+		}
+		if pastWatermark {
+			fmt.Fprintln(a.errOut, "Unless that is meant, run this again with --repair --replace before you start the services.")
+		}
+	}
 	switch {
 	case errors.Is(err, transfer.ErrLiveLeases):
 		err = fmt.Errorf("%w\nStop the agents, or pass --allow-live", err)
@@ -39,11 +81,7 @@ func (a *app) move(ctx context.Context, opts transfer.Options, run func(transfer
 	case err != nil && (ctx.Err() != nil || errors.Is(err, metastore.ErrUnavailable)):
 		err = fmt.Errorf("%w\nThe same command can be run again", err)
 	}
-	return summary, err
-}
-
-func sentence(verb string, s transfer.Summary) string {
-	return fmt.Sprintf("%s and verified %d topic(s), %d watermark(s), %d segment(s) and %d offset(s).", verb, s.Topics, s.Watermarks, s.Segments, s.Offsets)
+	return result, err
 }
 
 func (a *app) copy() *cobra.Command {
@@ -60,14 +98,13 @@ Every epoch granted there is above those granted before. Run it again after an i
 					if err != nil {
 						return err
 					}
-					return done(a, summary, sentence("Copied", summary))
+					return done(a, summary, summary.sentence("Copied"))
 				})
 			})
 		}),
 	}
 	command.Flags().BoolVar(&opts.AllowLive, "allow-live", false, allowLiveHelp)
-	command.Flags().BoolVar(&opts.Merge, "merge", false, mergeHelp)
-	command.Flags().BoolVar(&opts.Replace, "replace", false, replaceHelp)
+	destinationFlags(command, &opts)
 	return command
 }
 
@@ -77,7 +114,7 @@ func (a *app) export() *cobra.Command {
 		Use: "export [FILE]", Short: "Write the store to a file, or to standard output", Args: cobra.MaximumNArgs(1),
 		Example: "  metastore export backup.jsonl\n  metastore export | gzip > backup.jsonl.gz",
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
-			var summary transfer.Summary
+			var summary transferred
 			write := func(w io.Writer) (err error) {
 				summary, err = a.move(ctx, opts, func(opts transfer.Options) (transfer.Summary, error) { return transfer.Export(ctx, store, w, opts) })
 				return err
@@ -85,14 +122,14 @@ func (a *app) export() *cobra.Command {
 			if len(args) == 0 || args[0] == "-" {
 				err := write(a.out)
 				if err == nil {
-					fmt.Fprintln(a.errOut, sentence("Exported", summary))
+					fmt.Fprintln(a.errOut, summary.sentence("Exported"))
 				}
 				return err
 			}
 			if err := a.writeFile(ctx, args[0], write); err != nil {
 				return err
 			}
-			return done(a, summary, sentence("Exported", summary))
+			return done(a, summary, summary.sentence("Exported"))
 		}),
 	}
 	command.Flags().BoolVar(&opts.AllowLive, "allow-live", false, allowLiveHelp)
@@ -108,12 +145,12 @@ func (a *app) importFile() *cobra.Command {
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			return a.readFile(args[0], func(file io.ReadSeeker) error {
 				summary, err := a.move(ctx, opts, func(opts transfer.Options) (summary transfer.Summary, err error) {
-					// Import checks the file too, but by then the store would have been created.
-					if _, err := transfer.Check(ctx, file, opts); err != nil {
+					prepared, err := transfer.Prepare(ctx, file, opts) // before the store is created
+					if err != nil {
 						return summary, err
 					}
 					err = a.withStore(ctx, creating, func(store *metastore.Store) (err error) {
-						summary, err = transfer.Import(ctx, store, file, opts)
+						summary, err = prepared.Import(ctx, store)
 						return err
 					})
 					return summary, err
@@ -121,11 +158,10 @@ func (a *app) importFile() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return done(a, summary, sentence("Imported", summary))
+				return done(a, summary, summary.sentence("Imported"))
 			})
 		}),
 	}
-	command.Flags().BoolVar(&opts.Merge, "merge", false, mergeHelp)
-	command.Flags().BoolVar(&opts.Replace, "replace", false, replaceHelp)
+	destinationFlags(command, &opts)
 	return command
 }

@@ -79,6 +79,7 @@ var subjects = []subject{
 	{name: "Cascades", cases: cascadeCases},
 	{name: "Topics", cases: topicCases},
 	{name: "Segments", cases: segmentCases},
+	{name: "SegmentRuns", cases: segmentRunCases},
 	{name: "Log", cases: logCases},
 	{name: "Offsets", cases: offsetCases},
 	{name: "Agents", cases: agentCases},

@@ -10,7 +10,7 @@ import (
 
 // optionalMethods are the writes of those optional interfaces that the backend has.
 func (e *exercises) optionalMethods() []method {
-	methods := []method{{"ReleasePartitionLeases", e.releasingInBulk}}
+	methods := []method{{"ReleasePartitionLeases", e.releasingInBulk}, {"AddSegments", e.addingRun}}
 	if _, err := e.a.ReadClock(e.ctx); !errors.Is(err, errors.ErrUnsupported) {
 		methods = append(methods, method{"RenewSession", e.renewingSession}, method{"ExpireAgent", e.expiring})
 	}

@@ -5,10 +5,38 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/metastore/metastore"
 )
+
+// checkEpoch checks that a topic can be made with an epoch as its BaseEpoch.
+func checkEpoch(epoch int64) error {
+	return metastore.Validate(metastore.Topic{Name: "any", PartitionCount: 1, BaseEpoch: epoch})
+}
+
+// checkBump checks that a topic record's epoch can be raised by so much.
+func checkBump(topic record, bump int64) error {
+	if err := checkEpoch(topic.Epoch + min(bump, math.MaxInt64-topic.Epoch)); err != nil {
+		return fmt.Errorf("the epochs of topic %q, which have reached %d, cannot be bumped by %d: %w", topic.Topic, topic.Epoch, bump, err)
+	}
+	return nil
+}
+
+// bumped raises each topic's epoch. It starts from the source's, so a second run arrives at the same.
+func bumped(source records, bump int64) records {
+	return func(yield func(record, error) bool) {
+		for r, err := range source {
+			if r.Type == topicRecord {
+				r.Epoch += bump
+			}
+			if !yield(r, err) {
+				return
+			}
+		}
+	}
+}
 
 // Replacing a topic is a delete and a create, and the delete takes the only record of its epochs.
 // So an import first leaves the highest in an epoch note, where a run after an interruption finds

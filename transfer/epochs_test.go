@@ -2,6 +2,8 @@ package transfer_test
 
 import (
 	"context"
+	"math"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -29,7 +31,7 @@ func (i *interrupter) StoreCall(ctx context.Context, _, _ string) (context.Conte
 }
 
 // replaceUntil starts to replace a topic at epoch 100, and is interrupted after so many calls.
-func replaceUntil(t *testing.T, from *metastore.Store, calls int64) (to *metastore.Store, finished bool) {
+func replaceUntil(t *testing.T, from *metastore.Store, calls, bump int64) (to *metastore.Store, finished bool) {
 	to = memory.New()
 	_, err := to.CreateTopic(t.Context(), metastore.Topic{Name: "orders", PartitionCount: 1, BaseEpoch: 99})
 	require.NoError(t, err)
@@ -38,7 +40,7 @@ func replaceUntil(t *testing.T, from *metastore.Store, calls int64) (to *metasto
 	defer cancel()
 	observer := &interrupter{interrupt: cancel}
 	observer.left.Store(calls)
-	_, err = transfer.Copy(ctx, from, metastore.New(to, metastore.WithObserver(observer)), transfer.Options{Replace: true})
+	_, err = transfer.Copy(ctx, from, metastore.New(to, metastore.WithObserver(observer)), transfer.Options{Replace: true, BumpEpochs: bump})
 	if err != nil {
 		require.ErrorIs(t, err, context.Canceled)
 	}
@@ -49,7 +51,7 @@ func TestEpochsKeepRisingWhereverAReplaceIsInterrupted(t *testing.T) {
 	from := sample(t)
 	for calls, finished := int64(1), false; !finished; calls++ {
 		var to *metastore.Store
-		to, finished = replaceUntil(t, from, calls)
+		to, finished = replaceUntil(t, from, calls, 0)
 		require.NoError(t, copyWith(t, from, to, transfer.Options{Replace: true}), "after %d calls", calls)
 		require.Equal(t, testenv.Read(t, from), testenv.Read(t, to))
 		require.EqualValues(t, 101, testenv.NextEpoch(t, to, orders), "after %d calls", calls)
@@ -64,7 +66,7 @@ func TestATopicMadeAgainWithLowEpochsIsNoUnfinishedCopy(t *testing.T) {
 	var to *metastore.Store
 	for calls, deleted := int64(1), false; !deleted; calls++ {
 		var finished bool
-		to, finished = replaceUntil(t, from, calls)
+		to, finished = replaceUntil(t, from, calls, 0)
 		require.False(t, finished)
 		deleted = len(testenv.Read(t, to).Topics) == 0
 	}
@@ -77,4 +79,44 @@ func TestATopicMadeAgainWithLowEpochsIsNoUnfinishedCopy(t *testing.T) {
 	assert.ErrorIs(t, copyWith(t, from, to, transfer.Options{}), transfer.ErrTopicDiffers)
 	require.NoError(t, copyWith(t, from, to, transfer.Options{Replace: true}))
 	assert.EqualValues(t, 101, testenv.NextEpoch(t, to, orders))
+}
+
+func TestEpochsAreBumpedOnceWhereverACopyIsInterrupted(t *testing.T) {
+	from := sample(t) // at epoch 3
+	for bump, want := range map[int64]int64{10: 101, 1000: 1004} {
+		opts := transfer.Options{Replace: true, BumpEpochs: bump}
+		for calls, finished := int64(1), false; !finished; calls++ {
+			var to *metastore.Store
+			to, finished = replaceUntil(t, from, calls, bump)
+			for range 2 {
+				require.NoError(t, copyWith(t, from, to, opts), "after %d calls", calls)
+			}
+			require.Equal(t, want, testenv.NextEpoch(t, to, orders), "after %d calls", calls)
+		}
+	}
+}
+
+func TestACopyMadeWithoutABumpIsNotTakenForABumpedOne(t *testing.T) {
+	from, to := sample(t), memory.New()
+	require.NoError(t, copyWith(t, from, to, transfer.Options{}))
+	require.ErrorIs(t, copyWith(t, from, to, transfer.Options{BumpEpochs: 5}), transfer.ErrTopicDiffers)
+	require.NoError(t, copyWith(t, from, to, transfer.Options{BumpEpochs: 5, Replace: true}))
+	assert.EqualValues(t, 9, testenv.NextEpoch(t, to, orders))
+}
+
+func TestEpochsOutOfBoundsAreRefusedWithNothingWritten(t *testing.T) {
+	const most = 1<<62 - (1<<53 + 1) // for the second topic
+	from, to := sample(t), memory.New()
+	for _, bump := range []int64{-1, most + 1, math.MaxInt64} {
+		opts := transfer.Options{BumpEpochs: bump}
+		assert.ErrorIs(t, copyWith(t, from, to, opts), metastore.ErrInvalid)
+		_, err := transfer.Import(t.Context(), to, strings.NewReader(exported(t, from)), opts)
+		assert.ErrorIs(t, err, metastore.ErrInvalid)
+		assert.NotErrorIs(t, err, transfer.ErrDamaged)
+		assert.Empty(t, testenv.Read(t, to).Topics)
+	}
+	require.NoError(t, copyWith(t, from, to, transfer.Options{BumpEpochs: most}))
+	assert.EqualValues(t, 1<<62+1, testenv.NextEpoch(t, to, metastore.LeaseKey{Topic: "orders2"}))
+	assert.ErrorIs(t, copyWith(t, from, to, transfer.Options{Replace: true}), metastore.ErrInvalid, "no new topic could keep that epoch")
+	assert.Equal(t, testenv.Read(t, from), testenv.Read(t, to))
 }

@@ -2,9 +2,11 @@ package transfer_test
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -100,4 +102,24 @@ func FuzzImport(f *testing.F) {
 			require.Equal(t, want, testenv.Read(t, to))
 		}
 	})
+}
+
+func TestAnErrorAboutAHugeFieldIsOneLine(t *testing.T) {
+	file := exported(t, sample(t))
+	fields := regexp.MustCompile(`"(\w+)":("[^"\\]*"|\d+)`)
+	seen := map[string]bool{}
+	for _, at := range fields.FindAllStringSubmatchIndex(file, -1) {
+		name := file[at[2]:at[3]]
+		if seen[name] {
+			continue
+		}
+		seen[name] = true
+		for _, huge := range []string{strings.Repeat("9", 90_000), `"` + strings.Repeat("é", 45_000) + `"`} {
+			_, err := transfer.Check(t.Context(), strings.NewReader(file[:at[4]]+huge+file[at[5]:]), transfer.Options{})
+			require.ErrorIs(t, err, transfer.ErrDamaged, name)
+			assert.Less(t, len(err.Error()), 300, name)
+			assert.True(t, utf8.ValidString(err.Error()), name)
+		}
+	}
+	assert.True(t, seen["created_at"] && seen["offset"])
 }

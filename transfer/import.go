@@ -17,11 +17,16 @@ import (
 // writes anything, and compares them again at the end. What an interrupted import already wrote is
 // not written twice.
 func Import(ctx context.Context, to *metastore.Store, file io.ReadSeeker, opts Options) (Summary, error) {
-	summary, err := Check(ctx, file, opts)
+	prepared, err := Prepare(ctx, file, opts)
 	if err != nil {
 		return Summary{}, err
 	}
-	source := readFile(file, nil)
+	return prepared.Import(ctx, to)
+}
+
+// Import is the rest of [Import].
+func (p *Prepared) Import(ctx context.Context, to *metastore.Store) (Summary, error) {
+	source, summary, opts := p.source, p.summary, p.opts
 	if summary.StartOffsets > 0 {
 		if keeps, err := keepsStarts(ctx, to); err != nil {
 			return Summary{}, err
@@ -30,7 +35,7 @@ func Import(ctx context.Context, to *metastore.Store, file io.ReadSeeker, opts O
 		}
 	}
 	pass := func(phase string) records { return opts.follow(phase, summary.total(), source) }
-	topics, err := survey(ctx, to, pass("comparing"))
+	topics, err := surveyIfPresent(ctx, to, p.topics, pass("comparing"))
 	if err == nil {
 		err = recallEpochs(ctx, to, topics)
 	}
@@ -57,17 +62,6 @@ func Import(ctx context.Context, to *metastore.Store, file io.ReadSeeker, opts O
 	return summary, nil
 }
 
-// Check reads a whole export and counts its records, or says at which line it is damaged.
-func Check(ctx context.Context, file io.ReadSeeker, opts Options) (summary Summary, err error) {
-	for r, err := range opts.follow("checking", 0, readFile(file, record.validate)) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return Summary{}, err
-		}
-		summary.count(r)
-	}
-	return summary, nil
-}
-
 // makeRoom refuses a destination with other data, or deletes the topics to be replaced.
 func makeRoom(ctx context.Context, to *metastore.Store, topics map[string]*standing, opts Options) error {
 	if !opts.Merge {
@@ -76,8 +70,12 @@ func makeRoom(ctx context.Context, to *metastore.Store, topics map[string]*stand
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(topics)) {
-		if s := topics[name]; s.differs != "" && !opts.Replace {
+		s := topics[name]
+		if s.differs != "" && !opts.Replace {
 			return fmt.Errorf("%w: %q differs in %s", ErrTopicDiffers, name, s.differs)
+		}
+		if err := checkEpoch(s.epoch); s.differs != "" && err != nil {
+			return fmt.Errorf("topic %q cannot be replaced with its epochs kept: %w", name, err)
 		}
 	}
 	for name, s := range topics {
@@ -139,29 +137,30 @@ func write(ctx context.Context, to *metastore.Store, source records, topics map[
 	return writeWindow(ctx, to, pending)
 }
 
-// writeWindow writes in parallel. On a server one partition's segments would only contend, so they
-// go in turn; on SQLite they share a commit.
+// writeWindow writes in parallel, and each partition's segments as one run. SQLite takes more writers
+// than a server, because they share a commit.
 func writeWindow(ctx context.Context, to *metastore.Store, pending []record) error {
-	sharesCommits := to.Backend() == "sqlite"
 	writers, ctx := errgroup.WithContext(ctx)
-	if writers.SetLimit(16); sharesCommits {
+	if writers.SetLimit(16); to.Backend() == "sqlite" {
 		writers.SetLimit(256)
 	}
 	for len(pending) > 0 && ctx.Err() == nil {
 		first, n := pending[0], 1
-		for !sharesCommits && n < len(pending) && first.Type == segmentRecord && pending[n].Type == segmentRecord &&
+		for n < len(pending) && first.Type == segmentRecord && pending[n].Type == segmentRecord &&
 			pending[n].Partition == first.Partition && pending[n].Topic == first.Topic {
 			n++
 		}
 		run := pending[:n]
 		pending = pending[n:]
 		writers.Go(func() error {
-			for _, r := range run {
-				if err := r.put(ctx, to); err != nil {
-					return err
-				}
+			if first.Type != segmentRecord {
+				return first.put(ctx, to)
 			}
-			return nil
+			segments := make([]metastore.SegmentInfo, len(run))
+			for i, r := range run {
+				segments[i] = r.segment()
+			}
+			return to.AddSegments(ctx, segments, metastore.Unfenced)
 		})
 	}
 	if err := writers.Wait(); err != nil || len(pending) == 0 {

@@ -13,10 +13,14 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/excerpt"
 )
 
 // maxLine is the longest line read, in bytes of UTF-8. The longest that an export has is under half that.
 const maxLine = 1 << 20
+
+// maxCause bounds an error of the JSON decoder, which quotes the whole of a bad number or time.
+const maxCause = 160
 
 // reader checks an export's lines as it goes.
 type reader struct {
@@ -26,7 +30,8 @@ type reader struct {
 	topic, last record
 }
 
-// readFile streams the data records of an export, from its start. vet, if not nil, may refuse one.
+// readFile streams the data records of an export, from its start. vet, if not nil, sees every record,
+// the header too, and may refuse one.
 func readFile(file io.ReadSeeker, vet func(record) error) records {
 	return stream(func(emit func(record) error) error {
 		if _, err := file.Seek(0, io.SeekStart); err != nil {
@@ -96,8 +101,8 @@ func (s *reader) parse(line []byte) (r record, err error) {
 	case !s.began && r.Version > formatVersion:
 		return r, fmt.Errorf("%w: the export is of version %d, newer than the version %d that this release reads", metastore.ErrIncompatible, r.Version, formatVersion)
 	case err != nil:
-		return r, fmt.Errorf("it is cut off or damaged: %w", err)
-	case s.sum.add(r) != r.Check:
+		return r, fmt.Errorf("it is cut off or damaged: %s", excerpt.Of(err.Error(), maxCause))
+	case s.sum.check(r) != r.Check:
 		return r, errors.New("its checksum is wrong: it was changed, or a line just before it is missing or repeated")
 	case !s.began:
 		s.began = true

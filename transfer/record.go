@@ -17,6 +17,9 @@ import (
 const (
 	formatName    = "metastore-export"
 	formatVersion = 1
+	// liveMark is the Metadata in the header of an export that is no snapshot. The first release covers
+	// that field with its checksum, and otherwise ignores it.
+	liveMark = "live"
 )
 
 type recordType string
@@ -74,8 +77,10 @@ func (r record) canonical() []byte {
 		out = binary.BigEndian.AppendUint64(out, uint64(n))
 	}
 	texts := []string{string(r.Type), r.Format, r.Topic, r.Group, r.Metadata, r.ID, r.Bucket, r.Key}
-	for _, key := range slices.Sorted(maps.Keys(r.Config)) {
-		texts = append(texts, key, r.Config[key])
+	if len(r.Config) > 0 { // Sorting allocates even when there is nothing to sort.
+		for _, key := range slices.Sorted(maps.Keys(r.Config)) {
+			texts = append(texts, key, r.Config[key])
+		}
 	}
 	for _, text := range texts {
 		out = append(binary.BigEndian.AppendUint32(out, uint32(len(text))), text...)
@@ -86,8 +91,13 @@ func (r record) canonical() []byte {
 // checksum is the CRC-32 of all the records so far, so damage shows at the line where it is.
 type checksum uint32
 
-func (c *checksum) add(r record) string {
+func (c *checksum) add(r record) {
 	*c = checksum(crc32.Update(uint32(*c), crc32.IEEETable, r.canonical()))
+}
+
+// check adds a record, and returns the Check of its line.
+func (c *checksum) check(r record) string {
+	c.add(r)
 	return fmt.Sprintf("%08x", uint32(*c))
 }
 
@@ -109,6 +119,19 @@ func (r record) describe() string {
 		return fmt.Sprintf("the offset of group %q on partition %d", r.Group, r.Partition)
 	}
 	return "its settings, creation time or epochs"
+}
+
+func topicRecordOf(t metastore.Topic, epoch int64) record {
+	return record{
+		Type: topicRecord, Topic: t.Name, Partitions: t.PartitionCount, Retention: t.Retention, Config: t.Config, CreatedAt: t.CreatedAt, Epoch: epoch,
+	}
+}
+
+func recordOf(s metastore.SegmentInfo) record {
+	return record{
+		Type: segmentRecord, Topic: s.Topic, Partition: s.Partition, BaseOffset: s.BaseOffset, EndOffset: s.EndOffset,
+		ID: s.ID, RecordCount: s.RecordCount, SizeBytes: s.SizeBytes, Bucket: s.Bucket, Key: s.Key, CreatedAt: s.CreatedAt,
+	}
 }
 
 func (r record) topic() metastore.Topic {
@@ -147,7 +170,7 @@ func (r record) validate() (err error) {
 	return err
 }
 
-// put stores a data record.
+// put stores a data record other than a segment.
 func (r record) put(ctx context.Context, to *metastore.Store) (err error) {
 	switch r.Type {
 	case topicRecord:
@@ -156,8 +179,6 @@ func (r record) put(ctx context.Context, to *metastore.Store) (err error) {
 		err = putStart(ctx, to, r)
 	case watermarkRecord:
 		err = to.UpdateHighWatermark(ctx, r.Topic, r.Partition, r.Offset, metastore.Unfenced)
-	case segmentRecord:
-		err = to.AddSegment(ctx, r.segment(), metastore.Unfenced)
 	case offsetRecord:
 		err = to.CommitOffset(ctx, r.offset(), metastore.Unfenced)
 	}

@@ -28,6 +28,19 @@ func stream(produce func(emit func(record) error) error) records {
 	}
 }
 
+// each calls do for a stream's records, until either fails.
+func each(source records, do func(record) error) error {
+	for r, err := range source {
+		if err == nil {
+			err = do(r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // readStore streams a store's data in the order of an export.
 func readStore(ctx context.Context, store *metastore.Store) records {
 	return stream(func(emit func(record) error) error {
@@ -46,19 +59,11 @@ func emitTopic(ctx context.Context, store *metastore.Store, t metastore.Topic, e
 	if err != nil {
 		return err
 	}
-	if err := emit(record{
-		Type: topicRecord, Topic: t.Name, Partitions: t.PartitionCount, Retention: t.Retention, Config: t.Config, CreatedAt: t.CreatedAt, Epoch: epoch,
-	}); err != nil {
-		return err
+	if err = emit(topicRecordOf(t, epoch)); err == nil {
+		err = emitStarts(ctx, store, t, emit)
 	}
-	if err := emitStarts(ctx, store, t, emit); err != nil {
-		return err
-	}
-	partitions, err := store.ListPartitions(ctx, t.Name)
-	for _, p := range partitions {
-		if err == nil && p.HighWatermark > 0 && p.ID < t.PartitionCount { // a live topic may have grown
-			err = emit(record{Type: watermarkRecord, Topic: t.Name, Partition: p.ID, Offset: p.HighWatermark})
-		}
+	if err == nil {
+		err = emitWatermarks(ctx, store, t, emit)
 	}
 	for partition := int32(0); partition < t.PartitionCount && err == nil; partition++ {
 		err = emitSegments(ctx, store, t.Name, partition, emit)
@@ -66,6 +71,20 @@ func emitTopic(ctx context.Context, store *metastore.Store, t metastore.Topic, e
 	if err != nil {
 		return err
 	}
+	return emitOffsets(ctx, store, t, emit)
+}
+
+func emitWatermarks(ctx context.Context, store *metastore.Store, t metastore.Topic, emit func(record) error) error {
+	partitions, err := store.ListPartitions(ctx, t.Name)
+	for _, p := range partitions {
+		if err == nil && p.HighWatermark > 0 && p.ID < t.PartitionCount { // a live topic may have grown
+			err = emit(record{Type: watermarkRecord, Topic: t.Name, Partition: p.ID, Offset: p.HighWatermark})
+		}
+	}
+	return err
+}
+
+func emitOffsets(ctx context.Context, store *metastore.Store, t metastore.Topic, emit func(record) error) error {
 	offsets, err := store.ListConsumerOffsets(ctx, metastore.OffsetFilter{Topic: t.Name})
 	for _, o := range offsets {
 		if err == nil && o.Partition < t.PartitionCount {
@@ -82,10 +101,7 @@ func emitSegments(ctx context.Context, store *metastore.Store, topic string, par
 			if from = s.EndOffset + 1; s.ID == startMarker {
 				continue
 			}
-			if err := emit(record{
-				Type: segmentRecord, Topic: topic, Partition: partition, BaseOffset: s.BaseOffset, EndOffset: s.EndOffset,
-				ID: s.ID, RecordCount: s.RecordCount, SizeBytes: s.SizeBytes, Bucket: s.Bucket, Key: s.Key, CreatedAt: s.CreatedAt,
-			}); err != nil {
+			if err := emit(recordOf(s)); err != nil {
 				return err
 			}
 		}

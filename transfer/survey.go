@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 
 	"github.com/metastore/metastore"
 )
@@ -16,6 +17,22 @@ type standing struct {
 	differs string // the first thing there that the file does not have
 	epoch   int64  // the highest there
 	noted   bool   // the destination has an epoch note for it
+}
+
+// surveyIfPresent is survey, but does not read the source if the destination has none of its topics.
+func surveyIfPresent(ctx context.Context, to *metastore.Store, names []string, source records) (map[string]*standing, error) {
+	existing, err := to.ListTopics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topics := make(map[string]*standing, len(names))
+	for _, name := range names {
+		topics[name] = &standing{}
+	}
+	if slices.ContainsFunc(existing, func(t metastore.Topic) bool { return topics[t.Name] != nil }) {
+		return survey(ctx, to, source)
+	}
+	return topics, nil
 }
 
 // survey walks the file and the destination side by side, a topic at a time.

@@ -5,15 +5,16 @@
 // and its BaseEpoch is the highest epoch granted on it, so every later epoch is above the old ones. Commit
 // times are the destination's.
 //
-// All three operations stream, verify what they did, and can be run again after an interruption.
+// All three operations stream, and can be run again after an interruption. They verify what they did,
+// except that a source in use cannot be compared with its copy.
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/overview"
@@ -31,17 +32,29 @@ var (
 	ErrTopicDiffers = errors.New("the destination has a different topic of the same name")
 	// ErrChanged means that verification failed, as when a store was written to meanwhile.
 	ErrChanged = errors.New("verification failed")
+	// ErrPastWatermark is a warning, given to Options.Warn, that segments or committed offsets lie past
+	// their partition's watermark. See Options.Repair.
+	ErrPastWatermark = errors.New("data lies past a watermark")
 )
 
 // Options lift the refusals, and follow the progress.
 type Options struct {
-	// AllowLive reads a source that is in use. The result is then no snapshot, and BaseEpoch covers
-	// only the epochs granted before each topic was read.
+	// AllowLive reads a source that is in use. The result is then no snapshot, but each partition can be
+	// written to: its watermark is raised over the segments that run on from it, and any others past it
+	// are left out. BaseEpoch covers only the epochs granted before each topic was read.
 	AllowLive bool
 	// Merge writes beside the destination's other topics and live agents.
 	Merge bool
 	// Replace deletes a destination topic that has a copied topic's name and differs from it.
 	Replace bool
+	// BumpEpochs is added to each topic's highest epoch by Import and Copy, to pass the epochs that the
+	// source has granted since it was read. A replaced topic's own epochs are kept if they are higher still.
+	BumpEpochs int64
+	// Repair makes Import and Copy treat segments past a watermark as AllowLive does, and lower a committed
+	// offset that is then still past it. It is for the first release's exports of a store in use.
+	Repair bool
+	// Warn, if not nil, is told of what is no failure but needs attention.
+	Warn func(warning error)
 	// Progress, if not nil, is called now and then with the records done in a phase, such as
 	// "writing". total is 0 where it is not known.
 	Progress func(phase string, done, total int64)
@@ -55,6 +68,9 @@ type Summary struct {
 	Offsets    int64 `json:"offsets"`
 	// StartOffsets counts those above 0. A destination that keeps none is given none.
 	StartOffsets int64 `json:"start_offsets,omitempty"`
+	// Live means that the source was read with Options.AllowLive, so the data is no snapshot and was not
+	// verified against it. The first release's exports do not say.
+	Live bool `json:"live,omitempty"`
 }
 
 func (s Summary) total() int64 {
@@ -77,11 +93,17 @@ func (s *Summary) count(r record) {
 }
 
 // Export writes a store to w as JSON Lines. It reads the store twice, and writes the closing record
-// only if both readings agree, so a failed export can never be imported.
+// only if both readings agree, so a failed export can never be imported. With Options.AllowLive it
+// reads once, and keeps one topic's segments at a time in a temporary file in [os.TempDir].
 func Export(ctx context.Context, from *metastore.Store, w io.Writer, opts Options) (Summary, error) {
-	file, err := snapshot(ctx, from, w, opts)
+	first, file := reading{from: from, opts: opts}, newWriter(w)
+	file.summary.Live = opts.AllowLive
+	err := first.begin(ctx)
 	if err == nil {
-		err = requireUnchanged(ctx, from, file, opts)
+		err = file.writeAll(first.records(ctx))
+	}
+	if err == nil {
+		err = first.requireUnchanged(ctx)
 	}
 	if err != nil {
 		return Summary{}, err
@@ -90,57 +112,77 @@ func Export(ctx context.Context, from *metastore.Store, w io.Writer, opts Option
 }
 
 // Copy moves one store's data to another, through a temporary file in [os.TempDir].
-func Copy(ctx context.Context, from, to *metastore.Store, opts Options) (_ Summary, err error) {
-	if err := requireDistinct(ctx, from, to); err != nil {
-		return Summary{}, err
-	}
-	spool, err := os.CreateTemp("", "metastore-copy-*.jsonl")
-	if err != nil {
-		return Summary{}, err
-	}
-	unlinked := os.Remove(spool.Name()) == nil // where the system allows it, so that a kill leaves nothing
-	defer func() {
-		if err = errors.Join(err, spool.Close()); !unlinked {
-			err = errors.Join(err, os.Remove(spool.Name()))
-		}
-	}()
-	file, err := snapshot(ctx, from, spool, opts)
-	if err == nil {
-		err = file.close()
-	}
-	var summary Summary
-	if err == nil {
-		summary, err = Import(ctx, to, spool, opts)
+func Copy(ctx context.Context, from, to *metastore.Store, opts Options) (summary Summary, err error) {
+	first := reading{from: from, opts: opts}
+	if err = requireDistinct(ctx, from, to); err == nil {
+		err = first.begin(ctx)
 	}
 	if err != nil {
 		return Summary{}, err
 	}
-	return summary, requireUnchanged(ctx, from, file, opts)
-}
-
-// snapshot writes all but the closing record.
-func snapshot(ctx context.Context, from *metastore.Store, w io.Writer, opts Options) (*writer, error) {
-	if !opts.AllowLive {
-		if err := requireIdle(ctx, from); err != nil {
-			return nil, err
+	err = withSpool(func(kept *spool) error {
+		var order reader
+		prepared, err := prepare(ctx, stream(func(emit func(record) error) error {
+			return each(first.records(ctx), func(r record) error {
+				if err := cmp.Or(r.validate(), order.place(r)); err != nil {
+					return fmt.Errorf("cannot copy topic %q because of %s: %w", r.Topic, r.describe(), err)
+				}
+				return cmp.Or(kept.add(r), emit(r))
+			})
+		}), kept.records(), opts)
+		if err != nil {
+			return err
 		}
+		prepared.summary.Live = opts.AllowLive
+		summary, err = prepared.Import(ctx, to)
+		return err
+	})
+	if err != nil {
+		return Summary{}, err
 	}
-	file := newWriter(w)
-	return file, file.writeAll(opts.follow("reading", 0, readStore(ctx, from)))
+	return summary, first.requireUnchanged(ctx)
 }
 
-func requireUnchanged(ctx context.Context, from *metastore.Store, first *writer, opts Options) error {
-	if opts.AllowLive {
+// reading is the first reading of a source, with which a second can be compared.
+type reading struct {
+	from  *metastore.Store
+	opts  Options
+	sum   checksum
+	count int64
+}
+
+func (s *reading) begin(ctx context.Context) error {
+	if s.opts.AllowLive {
 		return nil
 	}
-	second := newWriter(io.Discard)
-	if err := second.writeAll(opts.follow("rereading", first.summary.total(), readStore(ctx, from))); err != nil {
-		return err
+	return requireIdle(ctx, s.from)
+}
+
+// records may be streamed once.
+func (s *reading) records(ctx context.Context) records {
+	source := readStore(ctx, s.from)
+	if s.opts.AllowLive {
+		source = readLiveStore(ctx, s.from, s.opts)
 	}
-	if second.sum != first.sum {
+	return stream(func(emit func(record) error) error {
+		return each(s.opts.follow("reading", 0, source), func(r record) error {
+			s.sum.add(r)
+			s.count++
+			return emit(r)
+		})
+	})
+}
+
+func (s *reading) requireUnchanged(ctx context.Context) error {
+	if s.opts.AllowLive {
+		return nil
+	}
+	var sum checksum
+	err := each(s.opts.follow("rereading", s.count, readStore(ctx, s.from)), func(r record) error { sum.add(r); return nil })
+	if err == nil && sum != s.sum {
 		return fmt.Errorf("%w: the source changed meanwhile; stop whatever writes to it, and run again", ErrChanged)
 	}
-	return nil
+	return err
 }
 
 // requireIdle refuses a source in which anybody owns a partition. A member whose session has run out

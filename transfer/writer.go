@@ -20,30 +20,27 @@ func newWriter(w io.Writer) *writer { return &writer{out: bufio.NewWriterSize(w,
 
 // writeAll writes the header and the data.
 func (w *writer) writeAll(source records) error {
-	if err := w.write(record{Type: headerRecord, Format: formatName, Version: formatVersion}); err != nil {
+	header := record{Type: headerRecord, Format: formatName, Version: formatVersion}
+	if w.summary.Live {
+		header.Metadata = liveMark
+	}
+	if err := w.write(header); err != nil {
 		return err
 	}
-	for r, err := range source {
-		if err == nil {
-			err = w.write(r)
-		}
-		if err != nil {
-			return err
-		}
+	return each(source, func(r record) error {
 		w.summary.count(r)
-	}
-	return nil
+		return w.write(r)
+	})
 }
 
-// close writes the closing record, and leaves sum as that of the data.
+// close writes the closing record.
 func (w *writer) close() error {
-	defer func(sum checksum) { w.sum = sum }(w.sum)
 	return cmp.Or(w.write(record{Type: endRecord, Records: w.summary.total()}), w.out.Flush())
 }
 
 // write keeps to ASCII, which survives a shell that guesses the encoding of a program's output.
 func (w *writer) write(r record) error {
-	r.Check = w.sum.add(r)
+	r.Check = w.sum.check(r)
 	line, err := json.Marshal(r)
 	if err != nil {
 		return err

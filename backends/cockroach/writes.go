@@ -58,6 +58,7 @@ RETURNING partition_id`,
 	},
 
 	AddSegment:      addSegment,
+	LoadSegments:    loadSegments,
 	ReplaceSegments: replaceSegments,
 	DeleteReplaced:  deleteReplaced,
 	DeleteSegments:  deleteSegments,

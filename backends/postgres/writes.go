@@ -65,6 +65,7 @@ RETURNING partition_id`,
 	},
 
 	AddSegment:      addSegment,
+	LoadSegments:    loadSegments,
 	ReplaceSegments: replaceSegments,
 	DeleteSegments:  deleteSegments,
 }

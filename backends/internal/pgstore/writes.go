@@ -20,6 +20,9 @@ type WriteStatements struct {
 	// AddSegment stores the segment of withSegment and raises the watermark to @offset, unless the segment
 	// overlaps another. If the identical one is stored, it only raises the watermark.
 	AddSegment Fenceable
+	// LoadSegments stores the segments of withSegments, unless a stored one overlaps their span, which is
+	// @base_offset to @end_offset.
+	LoadSegments Fenceable
 	// ReplaceSegments puts the segment of withSegment in the place of the @count segments of withSegments,
 	// if all of those are stored. It rewrites the row of the last, which has the same key.
 	ReplaceSegments Fenceable

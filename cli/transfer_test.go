@@ -1,0 +1,56 @@
+package cli_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/testenv"
+	"github.com/metastore/metastore/transfer"
+)
+
+func TestALiveReadingIsNotCalledVerified(t *testing.T) {
+	sampled(t, testenv.Memory)
+	export := run(t, "export", "--allow-live")
+	file := export.ok(t)
+	for _, said := range []string{export.errOut, runWith(t.Context(), file, "import", "-", "--dsn", testenv.Memory.DSN(t)).ok(t)} {
+		assert.Contains(t, said, "no snapshot")
+		assert.NotContains(t, said, "verified")
+	}
+	assert.Contains(t, export.errOut, "warning: left out 2 segment(s)")
+	assert.True(t, decode[transfer.Summary](t, runWith(t.Context(), file, "import", "-", "--json", "--dsn", testenv.Memory.DSN(t)).ok(t)).Live)
+}
+
+func TestImportWarnsOfStuckPartitionsRepairsThemAndBumpsEpochs(t *testing.T) {
+	from, to := testenv.Memory.DSN(t), testenv.Memory.DSN(t)
+	testenv.Sample(t, testenv.Open(t, from))
+	restored := testenv.Open(t, to)
+	file := run(t, "export", "--dsn", from).ok(t)
+	importWith := func(flags ...string) outcome {
+		return runWith(t.Context(), file, append([]string{"import", "-", "--dsn", to}, flags...)...)
+	}
+	importWith("--bump-epochs=-1").fails(t, 2, "--bump-epochs must be")
+	importWith("--bump-epochs=9223372036854775807").fails(t, 1, "cannot be bumped")
+	assert.Empty(t, testenv.Read(t, restored).Topics)
+
+	plain := importWith("--json")
+	assert.Contains(t, plain.ok(t), `"warnings"`)
+	assert.Regexp(t, `(?s)warning: .*2 partition\(s\).*--repair --replace`, plain.errOut)
+	assert.Contains(t, importWith("--repair", "--replace", "--yes", "--bump-epochs=1000").ok(t), "4 segment(s) and 4 offset(s), with repairs")
+	assert.EqualValues(t, 1004, testenv.NextEpoch(t, restored, metastore.LeaseKey{Topic: "orders"}))
+}
+
+func TestNoErrorRepeatsAHugeInput(t *testing.T) {
+	sampled(t, testenv.Memory)
+	huge := strings.Repeat("x", 100_000)
+	file := strings.Replace(run(t, "export", "--allow-live").ok(t), `"created_at":"`, `"created_at":"`+strings.Repeat(huge, 9), 1)
+	for i, failed := range []outcome{
+		runWith(t.Context(), file, "import", "-"), run(t, "import", huge), run(t, "export", huge+"/f"), run(t, "import", "-", "--bump-epochs", huge),
+		run(t, "copy", huge+"://", "memory://"), run(t, huge), run(t, "status", "--"+huge), run(t, "segments", "list", "orders", huge),
+	} {
+		assert.NotZero(t, failed.code, i)
+		assert.Less(t, len(failed.errOut), 1100, i)
+	}
+}
