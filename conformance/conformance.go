@@ -81,6 +81,7 @@ var subjects = []subject{
 	{name: "Segments", cases: segmentCases},
 	{name: "SegmentRuns", cases: segmentRunCases},
 	{name: "Log", cases: logCases},
+	{name: "Bounds", cases: boundsCases},
 	{name: "Offsets", cases: offsetCases},
 	{name: "Agents", cases: agentCases},
 	{name: "Limits", cases: limitCases},

@@ -58,3 +58,23 @@ func conda(ctx context.Context, packages ...string) (string, error) {
 	})
 	return filepath.Join(dir, "bin"), err
 }
+
+// debian unpacks a package of Debian or Ubuntu, with those of its dependencies that match a pattern, and
+// returns the folder that stands for "/". That needs no root and starts no service.
+func debian(ctx context.Context, name, dependencies string) (string, error) {
+	return install(ctx, name, func(dir string) error {
+		if _, err := exec.LookPath("apt-get"); err != nil {
+			return fmt.Errorf("%s is not on PATH", name)
+		}
+		const script = `set -e; mkdir "$1"; cd "$1"; mkdir -p lists/partial
+apt="-qq -o Dir::State::Lists=$1/lists -o Dir::Cache=$1/lists -o APT::Sandbox::User=$(id -un)"
+apt-get $apt update
+apt-get $apt download "$2" $(apt-cache $apt depends "$2" | grep -Eo "$3")
+for deb in *.deb; do dpkg-deb -x "$deb" .; done
+rm -r lists *.deb`
+		if out, err := exec.CommandContext(ctx, "sh", "-c", script, "sh", dir, name, dependencies).CombinedOutput(); err != nil {
+			return fmt.Errorf("%w\n%s", err, out)
+		}
+		return nil
+	})
+}
