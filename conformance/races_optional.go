@@ -44,6 +44,13 @@ func releasesInBulk(agent string, key metastore.LeaseKey) action {
 	}}
 }
 
+// addsRun has one segment, because a longer run need not be one write.
+func addsRun(agent string, base, end int64) action {
+	return writesAs(agent, leader, fmt.Sprintf("adds a run of %d-%d", base, end), func(a actor, f metastore.Fence) answer {
+		return done(a.AddSegments(a.ctx, list(segmentOn(a.key(leader), base, end)), f))
+	})
+}
+
 // pins removes the pin if name is nobody.
 func pins(name string) action {
 	return action{text: fmt.Sprintf("the partition is pinned to %q", name), dependent: true, do: func(a actor) answer {
@@ -83,6 +90,10 @@ func optionalContests() []contest {
 		name: "BulkRelease", method: "ReleasePartitionLeases", rule: "a bulk release ends the terms that it names, and no others",
 		setup: leased, call: releasesInBulk(alice, leader).after(soon), touches: leaseRecords,
 		rivals: list(takeover(leader), remake(leased), rejoining(leader), deletion()), afterLoss: list(takeover(leader)),
+	}, {
+		name: "SegmentRun", method: "AddSegments", rule: "a run's fence and overlaps are checked atomically with its write",
+		setup: leased, call: addsRun(alice, 0, 9), touches: segmentRecords,
+		rivals: list(takeover(leader), clash(adds(alice, 5, 14)), deletion()), afterLoss: list(takeover(leader)),
 	}, {
 		name: "Pin", method: "SetPin", rule: "a pin is tied to the topic that it was written for",
 		setup: bare, call: pins(alice), touches: pinRecords,

@@ -23,7 +23,7 @@ func TestMovesFromSQLiteToPostgresUnderLoad(t *testing.T) {
 	t.Parallel()
 	to := testenv.Postgres.DSN(t)
 	c := newCluster(t)
-	c.start(testenv.SQLite.DSN(t), 2)
+	c.start(testenv.SQLite.Fresh(t, ""), 2) // also where only PostgreSQL is selected
 	l := startLoad(c)
 	l.awaitProgress()
 	l.awaitProgress()

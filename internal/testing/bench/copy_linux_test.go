@@ -28,7 +28,7 @@ func BenchmarkCopy(b *testing.B) {
 	released, today := fleet.ReleasedCommand(b), filepath.Join(b.TempDir(), "metastore")
 	out, err := exec.Command("go", "build", "-C", tree, "-ldflags=-w", "-o", today, "./cmd/metastore").CombinedOutput()
 	require.NoError(b, err, "%s", out)
-	source := testenv.SQLite.DSN(b)
+	source := testenv.SQLite.Fresh(b, "") // whichever backends are selected
 	fillLog(b, source, segments)
 	for _, backend := range timed {
 		var ours usage
