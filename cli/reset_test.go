@@ -260,11 +260,11 @@ func TestAForcedResetBeatsMembersThatAreNearerTheStore(t *testing.T) {
 	})
 }
 
-func TestAForcedResetReachesAnIdleHandlerAtItsRenewal(t *testing.T) {
+func TestAForcedResetReachesAnIdleHandlerAtOnce(t *testing.T) {
 	inGroup(t, func(t *testing.T, g group) {
-		g.withLog().join("a", coordinator.Config{}, 0)
-		g.run("offsets reset g --to-earliest --force -y").fails(t, 0, "within half its LeaseTTL")
-		time.Sleep(31 * time.Second)
+		g.withLog().join("a", coordinator.Config{LeaseTTL: time.Hour, SessionTimeout: 5 * time.Second}, 0)
+		g.run("offsets reset g --to-earliest --force -y").fails(t, 0, "Each starts again at its new offset")
+		time.Sleep(3 * time.Second)
 		assert.Len(t, decode[[]struct{}](t, g.run("leases list --agent a --json").ok(t)), 4)
 		assert.Equal(t, "t0=100 t1=100 t2=100 t3=100", g.offsets())
 	})
@@ -342,4 +342,10 @@ func TestOffsetsAreDeletedOnOneTopic(t *testing.T) {
 	g.meddle(func(context.Context, string) error { return nil })
 	g.run("offsets delete g --topic u -y").fails(t, 1, "this backend cannot delete a group's offsets on one topic")
 	assert.Equal(t, "u0=5", g.offsets())
+}
+
+func TestOffsetsListCountsNoTrimmedRecordAsLag(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	g.commit("t", 0, 20)
+	assert.Regexp(t, `t +0 +20 +400 +300 `, g.run("offsets list --group g").ok(t))
 }

@@ -25,6 +25,7 @@ func dialect(schema string) pgstore.Dialect {
 		Retry:           retryContention,
 		SeeksForEachRow: true,
 		RowsPerDelete:   50_000,
+		CallerTx:        callerTxStatements(schema),
 		// The reply for so many keys fits a socket's buffers, so a frozen client cannot stall the commit.
 		KeysPerAcquire:    500,
 		Leases:            leaseStatements,

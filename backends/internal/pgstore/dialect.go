@@ -24,6 +24,11 @@ type Dialect struct {
 	// SelectIsolation is set if the statements are correct only at SERIALIZABLE. It selects a
 	// connection's default level, and runs before the connection's first statement.
 	SelectIsolation string
+	// BeginFor, if not nil, returns the final text of what begins the transaction that a statement needs,
+	// or nil if an implicit one will do.
+	BeginFor func(statement string) []string
+	// CallerTx has the statements that run in a caller's transaction.
+	CallerTx CallerTxStatements
 
 	// SeeksForEachRow is set if a correlated subquery with a LIMIT is one seek in an index for each row.
 	// CockroachDB may turn it into a join that reads the whole table.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -30,16 +31,19 @@ type LeaseStatements struct {
 	// lease_expires_at are still those in @topic_ids, @epochs and @expiries, if the agent's
 	// incarnation is still @incarnation. It returns what Renew does.
 	Grant string
+	// GrantWaiting is set if Grant passes over the keys that a caller's transaction holds. It is Grant,
+	// but waits a moment for such a key, and then fails with a lock timeout.
+	GrantWaiting string
 	// Release ends the term of each key whose topic_id and epoch are those in @topic_ids and @epochs.
 	Release string
 }
 
 const (
-	// maxRefreshes is how often one call acquires again the leases that ran out while it waited.
-	maxRefreshes = 4
-	// minLeaseLife is the age up to which a refreshed lease is returned whatever its TTL, so that a
-	// TTL shorter than a round trip can still be granted.
-	minLeaseLife = 250 * time.Millisecond
+	// slowAcquire is the least delay after which a lease is checked again. Below it, only a TTL that is
+	// too short to act on can have run out, and the contract allows those.
+	slowAcquire = 500 * time.Millisecond
+	// batchPatience is how long a batch goes on waiting for keys that callers' transactions hold.
+	batchPatience = 250 * time.Millisecond
 )
 
 // acquireAttempt is an agent's request for some keys, and what has come of it.
@@ -49,6 +53,10 @@ type acquireAttempt struct {
 	keys    []metastore.LeaseKey // sorted
 	results []acquireResult      // in the order of keys
 	held    error                // the last refusal by a holder
+	// batch says that the attempt leaves out the keys that stay locked, so as not to keep the others
+	// from its caller. waitedSince is when it first waited for one.
+	batch       bool
+	waitedSince time.Time
 }
 
 // acquireResult is what an attempt has got for one key.
@@ -57,14 +65,21 @@ type acquireResult struct {
 	// sent is when the statement that wrote the lease was sent, or zero while the key is still to
 	// be acquired. The database read its clock later, so the lease lasts a TTL from then at least.
 	sent time.Time
-	// granted means that the attempt began the lease's term, and did not just renew it.
-	granted bool
+	// tried is the last grant that was sent for the key and did not apply.
+	tried *grant
+	// leftOut means that a batch has given up on the key.
+	leftOut bool
 }
 
 // grant is a term to start, provided that the key is still as it was read.
 type grant struct {
 	last  sqlstore.Lease
 	epoch int64
+}
+
+// repeats reports whether a grant has the condition of an earlier one, which may be nil.
+func (g grant) repeats(earlier *grant) bool {
+	return earlier != nil && g.last.Fence() == earlier.last.Fence() && g.last.ExpiresAt.Equal(earlier.last.ExpiresAt)
 }
 
 // AcquirePartitionLease implements metastore.MetadataStore.
@@ -86,7 +101,7 @@ func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 		defer endTurn()
 	}
 	return batch.InKeyOrder(keys, func(sorted []metastore.LeaseKey, got []metastore.PartitionLease) error {
-		a := acquireAttempt{agentID: agentID, ttl: ttl, keys: sorted, results: make([]acquireResult, len(sorted))}
+		a := acquireAttempt{agentID: agentID, ttl: ttl, keys: sorted, results: make([]acquireResult, len(sorted)), batch: true}
 		err := b.acquireLive(ctx, &a)
 		for i, result := range a.results {
 			if !result.sent.IsZero() {
@@ -97,36 +112,27 @@ func (b *Backend) AcquirePartitionLeases(ctx context.Context, keys []metastore.L
 	})
 }
 
-// acquireLive acquires the keys, and then again those whose leases may have run out in the meantime.
+// acquireLive acquires the keys, and fails for those whose leases may have run out in the meantime.
 // That can follow any wait after the database has read its clock: for a locked row, for the commit,
-// for the reply, or for the keys of a later statement.
-func (b *Backend) acquireLive(ctx context.Context, a *acquireAttempt) error {
-	keys, maxAge := a.keys, a.ttl
-	for range 1 + maxRefreshes {
-		for part := range slices.Chunk(keys, b.dialect.KeysPerAcquire) {
-			if err := b.acquire(ctx, a, part); err != nil {
-				b.dropExpired(a, maxAge)
-				return err
-			}
+// for the reply, or for the keys of a later statement. It does not acquire them again, because others
+// may have seen the first term, and one call must not begin two.
+func (b *Backend) acquireLive(ctx context.Context, a *acquireAttempt) (err error) {
+	for part := range slices.Chunk(a.keys, b.dialect.KeysPerAcquire) {
+		if err = b.acquire(ctx, a, part); err != nil {
+			break
 		}
-		if keys = b.dropExpired(a, maxAge); len(keys) == 0 {
-			return nil
-		}
-		maxAge = max(a.ttl, minLeaseLife)
 	}
-	return fmt.Errorf("%w: the database is too slow for a TTL of %v: leases ran out before it had answered", metastore.ErrUnavailable, a.ttl)
-}
-
-// dropExpired marks the leases that may have expired as not acquired, and returns their keys.
-func (b *Backend) dropExpired(a *acquireAttempt, maxAge time.Duration) (keys []metastore.LeaseKey) {
 	now := time.Now()
 	for i := range a.results {
 		r := &a.results[i]
-		if !r.sent.IsZero() && now.Sub(r.sent) >= maxAge && (b.Now == nil || !b.Now().Before(r.lease.ExpiresAt)) {
-			r.sent, keys = time.Time{}, append(keys, a.keys[i])
+		if r.sent.IsZero() || now.Sub(r.sent) < max(a.ttl, slowAcquire) || b.Now != nil && b.Now().Before(r.lease.ExpiresAt) {
+			continue
+		}
+		if r.sent = (time.Time{}); err == nil {
+			err = fmt.Errorf("%w: the database is too slow for a TTL of %v: leases ran out before it had answered", metastore.ErrUnavailable, a.ttl)
 		}
 	}
-	return keys
+	return err
 }
 
 // acquire renews first, which is the common case and one round trip. The other keys are read and
@@ -134,10 +140,12 @@ func (b *Backend) dropExpired(a *acquireAttempt, maxAge time.Duration) (keys []m
 // changed.
 func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []metastore.LeaseKey) error {
 	return driver.Retry(ctx, func() error {
-		if err := b.renew(ctx, a, a.filter(pending, func(r *acquireResult) bool { return !r.granted })); err != nil {
-			return err
+		for _, keys := range b.busy.statements(pending) {
+			if err := b.renew(ctx, a, keys); err != nil {
+				return err
+			}
 		}
-		if pending = a.filter(pending, notAcquired); len(pending) == 0 {
+		if pending = a.unacquired(pending); len(pending) == 0 {
 			return nil
 		}
 		leases, err := sqlstore.Collect(ctx, b.inWrite.Query, b.LeaseScanner(), b.dialect.Leases.Read, withKeys(pending, named{}))
@@ -150,10 +158,14 @@ func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []meta
 		}
 		var grants []grant
 		pending, grants = a.judge(leases, caller)
+		grants, locked := b.separateLocked(a, grants)
 		if err := b.grant(ctx, a, caller, grants); err != nil {
 			return err
 		}
-		if pending = a.filter(pending, notAcquired); len(pending) > 0 {
+		if err := b.grantLocked(ctx, a, caller, locked); err != nil {
+			return err
+		}
+		if pending = a.unacquired(pending); len(pending) > 0 {
 			return driver.ErrAgain
 		}
 		return nil
@@ -165,18 +177,11 @@ func (a *acquireAttempt) judge(leases []sqlstore.Lease, caller driver.Incarnatio
 	slices.SortFunc(leases, func(a, b sqlstore.Lease) int { return driver.CompareKeys(a.LeaseKey, b.LeaseKey) })
 	for _, last := range leases {
 		next, err := driver.Acquire(last.Claim(a.agentID, caller, a.ttl), last.Term, last.Holder, last.Now)
-		result := a.result(last.LeaseKey)
-		// A term that this attempt began, and that nobody has touched since, starts again under its
-		// epoch, so that one call never uses up two.
-		result.granted = result.granted && last.Incarnation == caller &&
-			last.Fence() == result.lease.Fence() && last.ExpiresAt.Equal(result.lease.ExpiresAt)
-		switch {
-		case err != nil:
+		if err != nil {
 			a.held = err
 			continue
-		case result.granted:
-			grants = append(grants, grant{last, last.Epoch})
-		case next.Epoch != last.Epoch:
+		}
+		if next.Epoch != last.Epoch {
 			grants = append(grants, grant{last, next.Epoch})
 		}
 		available = append(available, last.LeaseKey)
@@ -189,25 +194,36 @@ func (b *Backend) renew(ctx context.Context, a *acquireAttempt, keys []metastore
 	case len(keys) == 0:
 		return nil
 	case len(keys) == 1 && one != "":
-		return b.writeLeases(ctx, a, false, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
+		return b.writeLeases(ctx, b.run, a, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
 	default:
-		return b.writeLeases(ctx, a, false, b.dialect.Leases.Renew, withKeys(keys, named{}))
+		return b.writeLeases(ctx, b.run, a, b.dialect.Leases.Renew, withKeys(keys, named{}))
 	}
+}
+
+// separateLocked takes out the grants that did not apply although their keys have not changed, which
+// means that a caller's transaction holds them.
+func (b *Backend) separateLocked(a *acquireAttempt, grants []grant) (free, locked []grant) {
+	if b.dialect.Leases.GrantWaiting == "" {
+		return grants, nil
+	}
+	for i, g := range grants {
+		result := a.result(g.last.LeaseKey)
+		if g.repeats(result.tried) {
+			locked = append(locked, g)
+		} else {
+			free = append(free, g)
+		}
+		result.tried = &grants[i]
+	}
+	return free, locked
 }
 
 func (b *Backend) grant(ctx context.Context, a *acquireAttempt, caller driver.Incarnation, grants []grant) error {
 	if len(grants) == 0 {
 		return nil
 	}
-	var (
-		keys, neverGranted           []metastore.LeaseKey
-		topicIDs                     []string
-		epochs, expiries, nextEpochs []int64
-	)
+	var neverGranted []metastore.LeaseKey
 	for _, g := range grants {
-		keys, topicIDs = append(keys, g.last.LeaseKey), append(topicIDs, g.last.TopicID)
-		epochs, nextEpochs = append(epochs, g.last.Epoch), append(nextEpochs, g.epoch)
-		expiries = append(expiries, g.last.ExpiresAt.UnixMilli())
 		if g.last.Epoch == 0 {
 			neverGranted = append(neverGranted, g.last.LeaseKey)
 		}
@@ -218,13 +234,47 @@ func (b *Backend) grant(ctx context.Context, a *acquireAttempt, caller driver.In
 			return err
 		}
 	}
-	return b.writeLeases(ctx, a, true, b.dialect.Leases.Grant, withKeys(keys, named{
+	return b.writeLeases(ctx, b.run, a, b.dialect.Leases.Grant, grantArguments(caller, grants...))
+}
+
+// grantLocked waits for each key alone, so that it holds no other meanwhile. Merely trying again could
+// miss every gap between an owner's transactions. The order is random, so that a key which stays locked
+// does not use up the patience of every batch.
+func (b *Backend) grantLocked(ctx context.Context, a *acquireAttempt, caller driver.Incarnation, locked []grant) error {
+	for _, i := range rand.Perm(len(locked)) {
+		if a.waitedSince.IsZero() {
+			a.waitedSince = time.Now()
+		}
+		if a.batch && time.Since(a.waitedSince) >= batchPatience {
+			a.result(locked[i].last.LeaseKey).leftOut = true
+			continue
+		}
+		err := b.writeLeases(ctx, b.runOnce, a, b.dialect.Leases.GrantWaiting, grantArguments(caller, locked[i]))
+		if err != nil && !Contended(err) {
+			return translate(err)
+		}
+	}
+	return nil
+}
+
+func grantArguments(caller driver.Incarnation, grants ...grant) named {
+	var (
+		keys                         []metastore.LeaseKey
+		topicIDs                     []string
+		epochs, expiries, nextEpochs []int64
+	)
+	for _, g := range grants {
+		keys, topicIDs = append(keys, g.last.LeaseKey), append(topicIDs, g.last.TopicID)
+		epochs, nextEpochs = append(epochs, g.last.Epoch), append(nextEpochs, g.epoch)
+		expiries = append(expiries, g.last.ExpiresAt.UnixMilli())
+	}
+	return withKeys(keys, named{
 		"topic_ids": topicIDs, "epochs": epochs, "expiries": expiries, "next_epochs": nextEpochs, "incarnation": int64(caller),
-	}))
+	})
 }
 
 // writeLeases runs a renewal or a grant, and notes the leases that it returns.
-func (b *Backend) writeLeases(ctx context.Context, a *acquireAttempt, granting bool, statement string, args named) error {
+func (b *Backend) writeLeases(ctx context.Context, run sqlstore.Query, a *acquireAttempt, statement string, args named) error {
 	var lease metastore.PartitionLease
 	var acquired, expires int64
 	columns := []any{&lease.Topic, &lease.ConsumerGroup, &lease.Partition, &lease.Epoch, &acquired, &expires, &lease.TopicID}
@@ -235,9 +285,9 @@ func (b *Backend) writeLeases(ctx context.Context, a *acquireAttempt, granting b
 	}
 	sent := time.Now()
 	args["agent"], args["ttl"], args["clock"] = a.agentID, a.ttl.Milliseconds(), b.clock()
-	leases, err := sqlstore.Collect(ctx, b.run, scan, statement, args)
+	leases, err := sqlstore.Collect(ctx, run, scan, statement, args)
 	for _, lease := range leases {
-		*a.result(lease.LeaseKey) = acquireResult{lease: lease, sent: sent, granted: granting}
+		*a.result(lease.LeaseKey) = acquireResult{lease: lease, sent: sent}
 	}
 	return err
 }
@@ -247,12 +297,13 @@ func (a *acquireAttempt) result(key metastore.LeaseKey) *acquireResult {
 	return &a.results[i]
 }
 
-// filter returns those of the keys whose results pass a test.
-func (a *acquireAttempt) filter(keys []metastore.LeaseKey, keep func(*acquireResult) bool) []metastore.LeaseKey {
-	return slices.DeleteFunc(slices.Clone(keys), func(key metastore.LeaseKey) bool { return !keep(a.result(key)) })
+// unacquired returns those of the keys that the attempt has neither got nor given up on.
+func (a *acquireAttempt) unacquired(keys []metastore.LeaseKey) []metastore.LeaseKey {
+	return slices.DeleteFunc(slices.Clone(keys), func(key metastore.LeaseKey) bool {
+		result := a.result(key)
+		return !result.sent.IsZero() || result.leftOut
+	})
 }
-
-func notAcquired(r *acquireResult) bool { return r.sent.IsZero() }
 
 // withKeys adds the arrays @topics, @groups and @partitions to a statement's arguments.
 func withKeys(keys []metastore.LeaseKey, args named) named {
