@@ -37,6 +37,9 @@ type transferred struct {
 
 func (t transferred) sentence(verb string) string {
 	counts := fmt.Sprintf("%d topic(s), %d watermark(s), %d segment(s) and %d offset(s)", t.Topics, t.Watermarks, t.Segments, t.Offsets)
+	if t.StartOffsets > 0 {
+		counts += fmt.Sprintf(", with %d start offset(s)", t.StartOffsets)
+	}
 	switch {
 	case t.Live:
 		return fmt.Sprintf("%s %s. The source was read live, so this is no snapshot.", verb, counts)

@@ -31,6 +31,7 @@ func (p *Prepared) Import(ctx context.Context, to *metastore.Store) (Summary, er
 		if keeps, err := keepsStarts(ctx, to); err != nil {
 			return Summary{}, err
 		} else if !keeps {
+			opts.warn(fmt.Errorf("%d start offset(s) are left behind, because the destination keeps none", summary.StartOffsets))
 			source, summary.StartOffsets = withoutStarts(source), 0
 		}
 	}

@@ -3,6 +3,8 @@ package transfer_test
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io/fs"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -66,6 +68,31 @@ func TestACopyInterruptedWhileItSetsAStartOffsetGoesOn(t *testing.T) {
 	require.NotEmpty(t, testenv.Read(t, to).Segments, "the interruption leaves a marker")
 	require.NoError(t, copyWith(t, from, to, transfer.Options{}))
 	requireStarts(t, from, to)
+}
+
+type ungranted struct{ metastore.MetadataStore }
+
+func (ungranted) AppendSegment(context.Context, metastore.SegmentInfo, metastore.Fence) error {
+	return fs.ErrPermission
+}
+
+func (ungranted) ReplaceSegments(context.Context, []metastore.SegmentInfo, metastore.SegmentInfo, metastore.Fence) error {
+	return fs.ErrPermission
+}
+
+func (ungranted) StartOffset(context.Context, string, int32) (int64, error) {
+	return 0, fs.ErrPermission
+}
+
+func TestStartOffsetsThatAreLeftBehindGiveAWarning(t *testing.T) {
+	for cause, ends := range map[string][2]*metastore.Store{
+		"may not be read":   {metastore.New(ungranted{trimmed(t)}), memory.New()},
+		"3 start offset(s)": {trimmed(t), metastore.New(ungranted{memory.New()})},
+	} {
+		var warnings error
+		require.NoError(t, copyWith(t, ends[0], ends[1], transfer.Options{Warn: func(w error) { warnings = errors.Join(warnings, w) }}))
+		assert.ErrorContains(t, warnings, cause)
+	}
 }
 
 func TestABackendWithoutStartOffsetsIsStillCopiedToAndFrom(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/overview"
@@ -58,6 +59,12 @@ type Options struct {
 	// Progress, if not nil, is called now and then with the records done in a phase, such as
 	// "writing". total is 0 where it is not known.
 	Progress func(phase string, done, total int64)
+}
+
+func (o Options) warn(warning error) {
+	if o.Warn != nil {
+		o.Warn(warning)
+	}
 }
 
 // Summary counts what was moved.
@@ -152,6 +159,9 @@ type reading struct {
 }
 
 func (s *reading) begin(ctx context.Context) error {
+	if _, err := s.from.StartOffset(ctx, startMarker, 0); errors.Is(err, fs.ErrPermission) {
+		s.opts.warn(fmt.Errorf("any start offsets are left behind, because they may not be read: %w", err))
+	}
 	if s.opts.AllowLive {
 		return nil
 	}
