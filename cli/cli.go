@@ -142,6 +142,18 @@ func parseNumber[N int32 | int64](name, text string) (N, error) {
 	return N(n), nil
 }
 
+// decimal is a flag's number. The usual kind reads 010 as octal.
+type decimal int64
+
+func (d *decimal) Set(text string) error {
+	n, err := strconv.ParseInt(text, 10, 64)
+	*d = decimal(n)
+	return err
+}
+
+func (d *decimal) String() string { return number(int64(*d)) }
+func (*decimal) Type() string     { return "int" }
+
 // release is set by the linker in the archives of "make dist".
 var release string
 

@@ -127,11 +127,12 @@ func (a *app) planSet(ctx context.Context, store *metastore.Store, m *move, forc
 	if m.Old == nil {
 		a.warnOfNewGroup(ctx, store, m.Group)
 	}
+	reset := fmt.Sprintf("metastore offsets reset %q --topic %s --partition %d", m.Group, m.Topic, m.Partition)
 	if m.New > m.Latest {
 		a.note(fmt.Sprintf("Warning: %d is past the watermark, %d, so the group will skip records that are not written yet. "+
-			"'metastore offsets reset --to-latest' moves it to the end.", m.New, m.Latest))
+			"'%s --to-latest' moves it to the end.", m.New, m.Latest, reset))
 	} else if m.New < m.Earliest {
-		a.note(fmt.Sprintf("Warning: %d is before the start of the log, %d. 'metastore offsets reset --to-earliest' moves the group there.", m.New, m.Earliest))
+		a.note(fmt.Sprintf("Warning: %d is before the start of the log, %d. '%s --to-earliest' moves it there.", m.New, m.Earliest, reset))
 	}
 	return nil
 }

@@ -49,8 +49,8 @@ the old handler is fenced and the next one starts at the new offset.`,
 	flags.BoolVar(&r.earliest, "to-earliest", false, "to the start of the log")
 	flags.BoolVar(&r.latest, "to-latest", false, "to the watermark")
 	flags.StringVar(&at, "to-time", "", "to the first segment made at or after a time, as in 2026-03-01T09:00:00Z; without a zone it is UTC")
-	flags.Int64Var(&offset, "to-offset", 0, "to this offset")
-	flags.Int64Var(&shift, "shift-by", 0, "forward by so many offsets, or back if negative")
+	flags.Var((*decimal)(&offset), "to-offset", "to this offset")
+	flags.Var((*decimal)(&shift), "shift-by", "forward by so many offsets, or back if negative")
 	flags.BoolVar(&r.dryRun, "dry-run", false, "show the old and new offsets, and change nothing")
 	flags.BoolVar(&r.force, "force", false, takeLeasesHelp)
 	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
@@ -104,7 +104,7 @@ func (a *app) runReset(ctx context.Context, store *metastore.Store, r reset) err
 	if err != nil {
 		return err
 	}
-	running, err := whyRunning(ctx, store, r.group, leases, moves)
+	running, remedy, err := whyRunning(ctx, store, r.group, leases, moves)
 	switch {
 	case err != nil:
 		return err
@@ -113,7 +113,7 @@ func (a *app) runReset(ctx context.Context, store *metastore.Store, r reset) err
 	case running != "" && r.dryRun:
 		a.note(running + ", so a reset will need --force.")
 	case running != "":
-		return fmt.Errorf("%s; stop it first, or pass --force", running)
+		return fmt.Errorf("%s; %s, or pass --force", running, remedy)
 	}
 	if err := parallel.Do(len(moves), parallelCalls, func(i int) error { return r.aim(ctx, store, moves[i]) }); err != nil {
 		return err
@@ -217,28 +217,35 @@ func (r reset) aim(ctx context.Context, store *metastore.Store, m *move) error {
 	return nil
 }
 
-// whyRunning says what shows a group to be running, or returns "". A lease whose holder's session has run
-// out counts only where it is in the way.
-func whyRunning(ctx context.Context, store *metastore.Store, group string, leases []metastore.PartitionLease, moves []*move) (string, error) {
+// whyRunning says what shows a group to be running, or returns "", and what to do about it. A lease whose
+// holder's session has run out counts only where it is in the way.
+func whyRunning(ctx context.Context, store *metastore.Store, group string, leases []metastore.PartitionLease, moves []*move) (reason, remedy string, err error) {
 	agents, err := overview.ReadAgents(ctx, store)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
+	const stop = "stop it first"
 	chosen := map[metastore.LeaseKey]bool{}
 	for _, m := range moves {
 		chosen[m.key()] = true
 	}
 	for _, lease := range leases {
-		if agents.Owner(lease) != "" || chosen[lease.LeaseKey] {
-			return fmt.Sprintf("Group %q is running: agent %q holds %s/%d until %s", group, lease.LeaderAgentID, lease.Topic, lease.Partition, timestamp(lease.ExpiresAt)), nil
+		if agents.Owner(lease) != "" {
+			return fmt.Sprintf("Group %q is running: agent %q holds %s/%d until %s", group, lease.LeaderAgentID, lease.Topic, lease.Partition, timestamp(lease.ExpiresAt)), stop, nil
 		}
 	}
 	for _, agent := range agents.All {
 		if agent.Member != nil && agent.Member.ConsumerGroup == group && !agent.Silent {
-			return fmt.Sprintf("Group %q is running: agent %q is a member", group, agent.ID), nil
+			return fmt.Sprintf("Group %q is running: agent %q is a member", group, agent.ID), stop, nil
 		}
 	}
-	return "", nil
+	for _, lease := range leases {
+		if chosen[lease.LeaseKey] {
+			return fmt.Sprintf("The session of agent %q has run out, but its lease on %s/%d lasts until %s",
+				lease.LeaderAgentID, lease.Topic, lease.Partition, timestamp(lease.ExpiresAt)), "end it with 'metastore agents evict'", nil
+		}
+	}
+	return "", "", nil
 }
 
 func (a *app) printMoves(moves []*move) error {

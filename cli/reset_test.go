@@ -353,3 +353,18 @@ func TestOffsetsListCountsNoTrimmedRecordAsLag(t *testing.T) {
 	assert.Regexp(t, `t +0 +20 +400 +200 `, g.run("offsets list --group g").ok(t))
 	assert.Regexp(t, `START\n0 +400 .* 200\n`, g.run("topics describe t").ok(t))
 }
+
+func TestAResetOfACrashedGroupSaysToEvict(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.withLog().announce(record("a", member.Member{SessionTimeout: 2 * time.Second}), 0)
+		time.Sleep(3 * time.Second)
+		g.run("offsets reset g --to-earliest -y").fails(t, 1, "end it with 'metastore agents evict', or pass --force")
+		assert.Regexp(t, `t +1 +250 +120 `, g.run("offsets reset g --partition 1 --to-offset 0120 -y").ok(t))
+	})
+}
+
+func TestTheAdviceOnOneBadOffsetNamesItsPartition(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	g.run("offsets set g t 1 10 -y").fails(t, 0, `offsets reset "g" --topic t --partition 1 --to-earliest`)
+	g.run("offsets set g t 1 900 -y").fails(t, 0, `offsets reset "g" --topic t --partition 1 --to-latest`)
+}

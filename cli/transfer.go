@@ -18,7 +18,7 @@ const allowLiveHelp = "read a source that has live leases; the result is then no
 func destinationFlags(command *cobra.Command, opts *transfer.Options) {
 	command.Flags().BoolVar(&opts.Merge, "merge", false, "write beside the destination's other topics and live agents")
 	command.Flags().BoolVar(&opts.Replace, "replace", false, "delete a destination topic of the same name that differs")
-	command.Flags().Int64Var(&opts.BumpEpochs, "bump-epochs", 0, "add `N` to each topic's epochs, to pass those granted since the source was read")
+	command.Flags().Var((*decimal)(&opts.BumpEpochs), "bump-epochs", "add `N` to each topic's epochs, to pass those granted since the source was read")
 	command.Flags().BoolVar(&opts.Repair, "repair", false, "raise watermarks over the segments past them, as an old live export needs")
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if opts.BumpEpochs < 0 {
@@ -144,7 +144,8 @@ func (a *app) importFile() *cobra.Command {
 	command := &cobra.Command{
 		Use: "import FILE", Short: "Read an export into the store, which is created if it is missing", Args: operands("FILE"),
 		Long:    `Read an export, or with "-" standard input, into the store. A damaged file is refused before anything is written.`,
-		Example: "  metastore import backup.jsonl --dsn sqlite:restored.db\n  gunzip < backup.jsonl.gz | metastore import -",
+		Example: "  metastore import backup.jsonl --dsn sqlite:restored.db\n  gunzip < backup.jsonl.gz | metastore import -\n" +
+			"  metastore import last-week.jsonl --bump-epochs 1000000",
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			return a.readFile(args[0], func(file io.ReadSeeker) error {
 				summary, err := a.move(ctx, opts, func(opts transfer.Options) (summary transfer.Summary, err error) {
