@@ -18,12 +18,13 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/golangci-lint-cache
 
 .PHONY: test test-quick test-compose chaos bench bench-coordinator dist lint
 
+# The tests are bound by the processor. "make lint" has vetted them, and fewer collections save time.
 test:
-	$(MATRIX) -race -count=1 -timeout=45m -p=3 -parallel=6
+	GOGC=300 $(MATRIX) -vet=off -race -count=1 -timeout=45m -p=3 -parallel=6
 
 # For use between commits: no race detector, and unless BACKENDS says otherwise, no server.
 test-quick:
-	BACKENDS='$(or $(BACKENDS),memory sqlite)' $(MATRIX) -short -timeout=10m -parallel=16
+	BACKENDS='$(or $(BACKENDS),memory sqlite)' $(MATRIX) -vet=off -short -timeout=10m -parallel=16
 
 test-compose:
 	scripts/test-compose.sh
@@ -44,9 +45,9 @@ dist:
 lint: $(LINT)
 	go build ./...
 	go mod tidy -diff
-	$(LINT) run ./...
+	GOGC=300 $(LINT) run ./...
 	for module in $(MODULES); do \
-		(cd $$module && go build -o /dev/null ./... && go mod tidy -diff && $(CURDIR)/$(LINT) run ./...) || exit 1; \
+		(cd $$module && go build -o /dev/null ./... && go mod tidy -diff && GOGC=300 $(CURDIR)/$(LINT) run ./...) || exit 1; \
 	done
 
 $(LINT):

@@ -143,7 +143,7 @@ func (a *app) importFile() *cobra.Command {
 	var opts transfer.Options
 	command := &cobra.Command{
 		Use: "import FILE", Short: "Read an export into the store, which is created if it is missing", Args: operands("FILE"),
-		Long:    `Read an export, or with "-" standard input, into the store. A damaged file is refused before anything is written.`,
+		Long: `Read an export, or with "-" standard input, into the store. A damaged file is refused before anything is written.`,
 		Example: "  metastore import backup.jsonl --dsn sqlite:restored.db\n  gunzip < backup.jsonl.gz | metastore import -\n" +
 			"  metastore import last-week.jsonl --bump-epochs 1000000",
 		RunE: a.action(func(ctx context.Context, args []string) error {

@@ -55,7 +55,7 @@ func run(ctx context.Context, args []string) error {
 		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, pass)...)))
 	}
 	if withMemory(rows) { // a module of its own, which needs no server
-		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, args)...)))
+		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, uninstrumentedSQLite, args)...)))
 	}
 	stopServers()
 	if withMemory(rows) { // the page, in Chromium

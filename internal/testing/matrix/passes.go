@@ -9,6 +9,10 @@ import (
 // little: they move much data, or order their steps one at a time.
 const slowUnderRace = `^TestIdleGroup|^TestConformanceWithoutHints|^TestConformance/^(Races|LostReplies|Faults|Leaks|Paging|Limits|Model)$`
 
+// uninstrumentedSQLite leaves the race detector out of SQLite itself. That is translated C, whose memory is
+// outside Go's heap, so the detector only slows it. Its driver is instrumented.
+var uninstrumentedSQLite = []string{"-gcflags=modernc.org/sqlite/lib=-race=false", "-gcflags=modernc.org/libc/...=-race=false"}
+
 // passes returns the arguments of each go test of the root module. Every test runs once. If args has
 // -race, the slow tests run without it, and so do the coordinator's pure parts, which start no goroutine.
 func passes(args, packages []string) (all [][]string) {
@@ -21,7 +25,7 @@ func passes(args, packages []string) (all [][]string) {
 		}
 	}
 	pure := func(name string) bool { return strings.HasPrefix(name, module+"/coordinator/internal/") }
-	add(slices.Concat(args, []string{"-skip", slowUnderRace}), func(name string) bool { return !pure(name) })
+	add(slices.Concat(args, uninstrumentedSQLite, []string{"-skip", slowUnderRace}), func(name string) bool { return !pure(name) })
 	add(slices.Concat(withoutRace(args), []string{"-run", slowUnderRace}), func(name string) bool {
 		return slices.ContainsFunc(allRows(), func(r *row) bool { return r.pkg() == name })
 	})

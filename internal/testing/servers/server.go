@@ -127,7 +127,7 @@ func (s *Server) prepare(ctx context.Context, command ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Dir, cmd.SysProcAttr = s.dir, attributes(s.owner)
 	// Nothing is inherited, so no variable of the user's can point a server at the outside.
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "LC_ALL=C"}, s.env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "LC_ALL=C", "GOGC=" + os.Getenv("GOGC")}, s.env...)
 	return cmd
 }
 
