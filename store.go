@@ -20,7 +20,7 @@ type Store struct {
 	observer Observer
 	secret   straySecret
 	closed   atomic.Bool
-	waits    watermarkWaits
+	waits    *watermarkWaits
 }
 
 var (
@@ -39,7 +39,7 @@ var (
 // New wraps a backend that is already open, and so already has its clock: [WithClock] does not
 // reach it.
 func New(backend MetadataStore, opts ...Option) *Store {
-	return &Store{backend: backend, name: packageOf(backend), observer: resolve(opts).Observer}
+	return &Store{backend: backend, name: packageOf(backend), observer: resolve(opts).Observer, waits: new(watermarkWaits)}
 }
 
 // Close closes the backend if it is an [io.Closer]. It ends no lease. Later calls give
