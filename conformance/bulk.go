@@ -18,6 +18,25 @@ func (h *harness) bulk(n int, rule string, call func(i int) error) {
 	h.ok(inBulk(n, call), rule)
 }
 
+// addAll stores ascending segments of one partition that a case needs. It adds them in runs if a trial
+// run shows that to be much faster than one at a time, and otherwise in parallel.
+func (h *harness) addAll(all []metastore.SegmentInfo, rule string) {
+	h.Helper()
+	if trial := 32; len(all) > 2*trial {
+		began := time.Now()
+		h.ok(h.a.AddSegment(h.ctx, all[0], metastore.Unfenced), rule)
+		single := time.Since(began)
+		h.ok(h.a.AddSegments(h.ctx, all[1:trial], metastore.Unfenced), rule)
+		if all = all[trial:]; time.Since(began) < 8*single {
+			for run := range slices.Chunk(all, 8*trial) {
+				h.ok(h.a.AddSegments(h.ctx, run, metastore.Unfenced), rule)
+			}
+			return
+		}
+	}
+	h.bulk(len(all), rule, func(i int) error { return h.a.AddSegment(h.ctx, all[i], metastore.Unfenced) })
+}
+
 // inBulk makes n calls, and doubles how many it makes at once for as long as that is much faster, so
 // that a distant store costs few round trips. There, calls that contend can starve one another until
 // one is ErrUnavailable. That call and the rest are then made one at a time.

@@ -28,8 +28,10 @@ func longLogIsCompacted(h *harness) {
 	for i := range stored {
 		stored[i].Key = strings.Repeat("x", 1024)
 	}
-	h.bulk(len(stored), "segments that do not overlap are all appended", func(i int) error {
-		return h.a.AppendSegment(h.ctx, stored[i], metastore.Unfenced)
+	added, appended := stored[:len(stored)-2*compactionRun], stored[len(stored)-2*compactionRun:]
+	h.addAll(added, "segments that do not overlap are all added")
+	h.bulk(len(appended), "segments that do not overlap are all appended", func(i int) error {
+		return h.a.AppendSegment(h.ctx, appended[i], metastore.Unfenced)
 	})
 	end := stored[len(stored)-1].EndOffset + 1
 	equal(h, end, h.watermark(leader), "racing appends leave the highest watermark")

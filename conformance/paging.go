@@ -44,9 +44,7 @@ func manySegments(h *harness) {
 		all[i] = segment(int64(i)*10, int64(i)*10+9)
 		all[i].ID, all[i].Bucket, all[i].Key = padding[:255], padding[:255], padding
 	}
-	h.bulk(len(all), "segments that do not overlap are all added", func(i int) error {
-		return h.a.AddSegment(h.ctx, all[i], metastore.Unfenced)
-	})
+	h.addAll(all, "segments that do not overlap are all added")
 	equalList(h, all, h.segments(leader), "a list holds every segment once, in order, however many pages it takes")
 	equalList(h, all[500:1601], h.segmentsFrom(leader, 5005, 1101), "from and limit hold across pages")
 	equalList(h, all[1999:2000], h.segmentsFrom(leader, 19_999, 1), "a segment beyond the first page is found")

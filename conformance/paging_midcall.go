@@ -168,7 +168,5 @@ func (h *harness) trimIsFencedPastAPage(all []metastore.SegmentInfo, lease metas
 	went := where(all, func(s metastore.SegmentInfo) bool {
 		return !slices.ContainsFunc(left, func(kept metastore.SegmentInfo) bool { return kept.BaseOffset == s.BaseOffset })
 	})
-	h.bulk(len(went), "segments that were deleted can be added again", func(i int) error {
-		return h.a.AddSegment(h.ctx, went[i], metastore.Unfenced)
-	})
+	h.addAll(went, "segments that were deleted can be added again")
 }

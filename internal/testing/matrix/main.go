@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -39,7 +41,7 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	env, stopServers := startServers(ctx, rows)
-	defer stopServers()
+	defer func() { stopServers() }()
 	missing := missingServers(rows, os.Getenv("CI") == "true")
 	if len(args) > 0 && args[0] == "exec" { // for benchmarks and the like: any command, beside the servers
 		command := child(ctx, env, args[1:]...)
@@ -51,22 +53,32 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	results := newResults(os.Stdout)
-	for _, pass := range passes(args, packages) {
-		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-json"}, pass)...)))
+	goTest := func(env, pass []string) error {
+		return results.goTest(child(ctx, env, slices.Concat([]string{"go", "test"}, pass, []string{"-json"})...))
 	}
-	if withMemory(rows) { // a module of its own, which needs no server
-		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/kafka", "-json"}, uninstrumentedSQLite, args)...)))
+	onServers, apart := passes(args, packages, rows)
+	var (
+		beside    sync.WaitGroup
+		besideErr error
+	)
+	for i, pass := range onServers {
+		if i > 0 { // CockroachDB slows down with every table that has been dropped.
+			stopServers()
+			env, stopServers = startServers(ctx, rows)
+			missing = cmp.Or(missing, missingServers(rows, os.Getenv("CI") == "true"))
+		}
+		if env := env; i == len(onServers)-1 { // Its last packages leave a processor idle.
+			beside.Go(func() {
+				for _, pass := range apart {
+					besideErr = errors.Join(besideErr, goTest(env, pass))
+				}
+			})
+		}
+		err = errors.Join(err, goTest(env, pass))
 	}
 	stopServers()
-	if withMemory(rows) { // the page, in Chromium
-		err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "internal/testing/browser", "-json"}, withoutRace(args))...)))
-	}
-	for _, r := range rows {
-		if r.install != nil {
-			err = errors.Join(err, results.goTest(child(ctx, env, slices.Concat([]string{"go", "test", "-C", "examples/" + r.folder, "-json"}, withoutRace(args))...)))
-		}
-	}
-	return errors.Join(err, results.summarise(rows), missing)
+	beside.Wait()
+	return errors.Join(err, besideErr, results.summarise(rows), missing)
 }
 
 func child(ctx context.Context, env []string, command ...string) *exec.Cmd {

@@ -13,24 +13,37 @@ const slowUnderRace = `^TestIdleGroup|^TestConformanceWithoutHints|^TestConforma
 // outside Go's heap, so the detector only slows it. Its driver is instrumented.
 var uninstrumentedSQLite = []string{"-gcflags=modernc.org/sqlite/lib=-race=false", "-gcflags=modernc.org/libc/...=-race=false"}
 
-// passes returns the arguments of each go test of the root module. Every test runs once. If args has
-// -race, the slow tests run without it, and so do the coordinator's pure parts, which start no goroutine.
-func passes(args, packages []string) (all [][]string) {
-	if !slices.Contains(args, "-race") {
-		return [][]string{slices.Concat(args, packages)}
-	}
-	add := func(args []string, selects func(name string) bool) {
+// passes returns the arguments of each go test, so that every test runs once: those that use the servers, and
+// those that need none or start their own. If args has -race, the slow tests run without it, and so do the
+// coordinator's pure parts, which start no goroutine.
+func passes(args, packages []string, rows []*row) (onServers, apart [][]string) {
+	add := func(list *[][]string, args []string, selects func(name string) bool) {
 		if chosen := slices.DeleteFunc(slices.Clone(packages), func(name string) bool { return !selects(name) }); len(chosen) > 0 {
-			all = append(all, slices.Concat(args, chosen))
+			*list = append(*list, slices.Concat(args, chosen))
 		}
 	}
-	pure := func(name string) bool { return strings.HasPrefix(name, module+"/coordinator/internal/") }
-	add(slices.Concat(args, uninstrumentedSQLite, []string{"-skip", slowUnderRace}), func(name string) bool { return !pure(name) })
-	add(slices.Concat(withoutRace(args), []string{"-run", slowUnderRace}), func(name string) bool {
-		return slices.ContainsFunc(allRows(), func(r *row) bool { return r.pkg() == name })
-	})
-	add(withoutRace(args), pure)
-	return all
+	plain := withoutRace(args)
+	if len(plain) == len(args) {
+		onServers = [][]string{slices.Concat(args, packages)}
+	} else {
+		args = slices.Concat(args, uninstrumentedSQLite)
+		pure := func(name string) bool { return strings.HasPrefix(name, module+"/coordinator/internal/") }
+		add(&onServers, slices.Concat(args, []string{"-skip", slowUnderRace}), func(name string) bool { return !pure(name) })
+		add(&onServers, slices.Concat(plain, []string{"-run", slowUnderRace}), func(name string) bool {
+			return slices.ContainsFunc(allRows(), func(r *row) bool { return r.pkg() == name })
+		})
+		add(&apart, plain, pure)
+	}
+	// The rest are modules of their own.
+	for _, r := range rows {
+		if r.install != nil {
+			apart = append(apart, slices.Concat([]string{"-C", "examples/" + r.folder}, plain))
+		}
+	}
+	if withMemory(rows) {
+		apart = append(apart, slices.Concat([]string{"-C", "examples/kafka"}, args), slices.Concat([]string{"-C", "internal/testing/browser"}, plain))
+	}
+	return onServers, apart
 }
 
 func withoutRace(args []string) []string {

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"text/tabwriter"
 )
 
@@ -23,6 +24,7 @@ type testID struct{ pkg, name string }
 
 // results follows a run, and shows each package's verdict and the output of what failed.
 type results struct {
+	mu         sync.Mutex // for runs that are followed at once
 	out        io.Writer
 	output     map[testID][]string // of tests still running
 	outcome    map[testID]event
@@ -61,6 +63,8 @@ func (r *results) follow(stream io.Reader) error {
 }
 
 func (r *results) note(e event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	id := testID{e.Package, e.Test}
 	switch {
 	case e.Test == "" && e.Action == "fail": // a panic or a timeout leaves tests unfinished

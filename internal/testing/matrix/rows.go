@@ -104,6 +104,7 @@ func (r *row) stop() {
 		if err := r.started.Close(); err != nil {
 			fmt.Fprintf(os.Stderr, "stopping %s: %v\n", r.Name, err)
 		}
+		r.started = nil
 	}
 	if r.behind != nil {
 		r.behind.stop()
