@@ -18,9 +18,9 @@ import (
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
-// BenchmarkCopy runs the released "metastore copy" and today's, from SQLite to an empty store. The
-// source has METASTORE_BENCH_SEGMENTS segments in six partitions, or 100,000. The release takes minutes
-// over those, so each command runs once, whatever the number of rounds.
+// BenchmarkCopy runs "metastore copy" from SQLite to an empty store, once, whatever the number of rounds. The
+// source has METASTORE_BENCH_SEGMENTS segments in six partitions, or 100,000. The released command is run
+// too, but only to PostgreSQL, because it takes many minutes on the other servers.
 func BenchmarkCopy(b *testing.B) {
 	segments, err := strconv.Atoi(cmp.Or(os.Getenv("METASTORE_BENCH_SEGMENTS"), "100000"))
 	require.NoError(b, err)
@@ -35,9 +35,12 @@ func BenchmarkCopy(b *testing.B) {
 		b.Run("backend="+backend.Name, func(b *testing.B) {
 			if b.N == 1 { // Each measurement begins with a call for one round.
 				ours = measureCopy(b, today, source, backend.DSN(b), segments)
-				theirs := measureCopy(b, released, source, backend.DSN(b), segments)
-				summary = append(summary, []string{fmt.Sprint("Copy", segments), backend.Name, "ours " + ours.String(), "released " + theirs.String(),
-					fmt.Sprintf("%.3fx released's time", float64(ours.elapsed)/float64(theirs.elapsed))})
+				var against, ratio string
+				if backend.Name == testenv.Postgres.Name {
+					theirs := measureCopy(b, released, source, backend.DSN(b), segments)
+					against, ratio = "released "+theirs.String(), fmt.Sprintf("%.3fx released's time", float64(ours.elapsed)/float64(theirs.elapsed))
+				}
+				summary = append(summary, []string{fmt.Sprint("Copy", segments), backend.Name, "ours " + ours.String(), against, ratio})
 			}
 			b.ReportMetric(float64(ours.elapsed), "ns/op")
 		})

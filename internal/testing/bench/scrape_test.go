@@ -17,7 +17,6 @@ import (
 	"github.com/metastore/metastore/internal/conformance/proxy"
 	"github.com/metastore/metastore/internal/monitor"
 	"github.com/metastore/metastore/internal/parallel"
-	"github.com/metastore/metastore/internal/testing/durable"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
@@ -30,7 +29,7 @@ func (c *storeCalls) StoreCall(ctx context.Context, _, _ string) (context.Contex
 
 // BenchmarkScrape times /metrics on topics of four partitions, each with one commit. A server is 4 ms away.
 func BenchmarkScrape(b *testing.B) {
-	for _, backend := range durable.Backends {
+	for _, backend := range timed {
 		for _, topics := range []int{10, 1000} {
 			b.Run(fmt.Sprintf("%s/topics=%d", backend.Name, topics), func(b *testing.B) {
 				dsn := backend.DSN(b)
