@@ -15,31 +15,14 @@ WITH turn AS (
     AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = @topic AND topic_id = @topic_id AND NOT deleting)
     AND EXISTS (SELECT 1 FROM {schema}partition_leases
                 WHERE topic = @topic AND consumer_group = @group AND partition_id = @partition
-                  AND epoch = @epoch AND epoch > 0)` + unlessOverlapping,
+                  AND epoch = @epoch AND epoch > 0)` + pgstore.UnlessOverlapping,
 
 	Unfenced: `
 WITH turn AS (
   UPDATE {schema}partitions SET segment_version = segment_version + 1, high_watermark = greatest(high_watermark, @offset)
   WHERE topic = @topic AND partition_id = @partition
-    AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = @topic AND NOT deleting)` + unlessOverlapping,
+    AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = @topic AND NOT deleting)` + pgstore.UnlessOverlapping,
 }
-
-// unlessOverlapping completes addSegment. Its condition restates driver.PlaceSegment.
-const unlessOverlapping = `
-    AND coalesce((SELECT base_offset > @end_offset
-                      OR (base_offset, end_offset, segment_id, record_count, size_bytes, bucket, object_key)
-                       = (@base_offset, @end_offset, @segment_id, @record_count, @size_bytes, @bucket, @object_key)
-                  FROM {schema}segments WHERE topic = @topic AND partition_id = @partition AND end_offset >= @base_offset
-                  ORDER BY end_offset LIMIT 1), true)
-  RETURNING topic, partition_id
-), added AS (
-  INSERT INTO {schema}segments
-    (topic, partition_id, base_offset, end_offset, segment_id, record_count, size_bytes, bucket, object_key, created_at)
-  SELECT topic, partition_id, @base_offset, @end_offset, @segment_id, @record_count, @size_bytes, @bucket, @object_key,
-         coalesce(@created_at, @clock, {write_time})
-  FROM turn ON CONFLICT (topic, partition_id, end_offset) DO NOTHING RETURNING 1
-)
-SELECT 1 FROM turn`
 
 // replaceSegments leaves the partition's row alone, so that it and a stream of appends do not wait for
 // each other. SERIALIZABLE orders it with any write to the same segments.

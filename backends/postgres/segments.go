@@ -16,7 +16,7 @@ WITH turn AS (
     AND EXISTS (SELECT 1 FROM {schema}partition_leases
                 WHERE topic = @topic AND consumer_group = @group AND partition_id = @partition
                   AND epoch = @epoch AND epoch > 0 FOR NO KEY UPDATE)
-    AND segment_version = (SELECT segment_version FROM {schema}partitions WHERE topic = @topic AND partition_id = @partition)` + unlessOverlapping,
+    AND segment_version = (SELECT segment_version FROM {schema}partitions WHERE topic = @topic AND partition_id = @partition)` + pgstore.UnlessOverlapping,
 
 	Unfenced: `
 WITH turn AS (
@@ -24,25 +24,8 @@ WITH turn AS (
   WHERE topic = @topic AND partition_id = @partition
     AND {lock_timeout}
     AND EXISTS (SELECT 1 FROM {schema}topics WHERE name = @topic AND NOT deleting)
-    AND segment_version = (SELECT segment_version FROM {schema}partitions WHERE topic = @topic AND partition_id = @partition)` + unlessOverlapping,
+    AND segment_version = (SELECT segment_version FROM {schema}partitions WHERE topic = @topic AND partition_id = @partition)` + pgstore.UnlessOverlapping,
 }
-
-// unlessOverlapping completes addSegment. Its condition restates driver.PlaceSegment.
-const unlessOverlapping = `
-    AND coalesce((SELECT base_offset > @end_offset
-                      OR (base_offset, end_offset, segment_id, record_count, size_bytes, bucket, object_key)
-                       = (@base_offset, @end_offset, @segment_id, @record_count, @size_bytes, @bucket, @object_key)
-                  FROM {schema}segments WHERE topic = @topic AND partition_id = @partition AND end_offset >= @base_offset
-                  ORDER BY end_offset LIMIT 1), true)
-  RETURNING topic, partition_id
-), added AS (
-  INSERT INTO {schema}segments
-    (topic, partition_id, base_offset, end_offset, segment_id, record_count, size_bytes, bucket, object_key, created_at)
-  SELECT topic, partition_id, @base_offset, @end_offset, @segment_id, @record_count, @size_bytes, @bucket, @object_key,
-         coalesce(@created_at, @clock, {write_time})
-  FROM turn ON CONFLICT (topic, partition_id, end_offset) DO NOTHING RETURNING 1
-)
-SELECT 1 FROM turn`
 
 // addSegments is addSegment for a group. It leaves out a repeat, and a partition whose row is locked.
 // The upsert finds each row by its key, where the plan of a join could scan the table.

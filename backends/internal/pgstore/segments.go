@@ -158,3 +158,20 @@ func withSegments(segments []metastore.SegmentInfo, args named) named {
 	args["segment_ids"], args["buckets"], args["object_keys"], args["creation_times"] = ids, buckets, keys, times
 	return args
 }
+
+// UnlessOverlapping completes each dialect's addSegment. Its condition restates driver.PlaceSegment.
+const UnlessOverlapping = `
+    AND coalesce((SELECT base_offset > @end_offset
+                      OR (base_offset, end_offset, segment_id, record_count, size_bytes, bucket, object_key)
+                       = (@base_offset, @end_offset, @segment_id, @record_count, @size_bytes, @bucket, @object_key)
+                  FROM {schema}segments WHERE topic = @topic AND partition_id = @partition AND end_offset >= @base_offset
+                  ORDER BY end_offset LIMIT 1), true)
+  RETURNING topic, partition_id
+), added AS (
+  INSERT INTO {schema}segments
+    (topic, partition_id, base_offset, end_offset, segment_id, record_count, size_bytes, bucket, object_key, created_at)
+  SELECT topic, partition_id, @base_offset, @end_offset, @segment_id, @record_count, @size_bytes, @bucket, @object_key,
+         coalesce(@created_at, @clock, {write_time})
+  FROM turn ON CONFLICT (topic, partition_id, end_offset) DO NOTHING RETURNING 1
+)
+SELECT 1 FROM turn`
