@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	mathrand "math/rand/v2"
 	"slices"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/optional"
 	"github.com/metastore/metastore/internal/overview"
 	"github.com/metastore/metastore/internal/parallel"
 )
@@ -85,7 +85,7 @@ func (m *move) readOld(ctx context.Context, store *metastore.Store) error {
 // stores have none, so the first segment counts too.
 func (m *move) readEarliest(ctx context.Context, store *metastore.Store) error {
 	start, err := store.StartOffset(ctx, m.Topic, m.Partition)
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, metastore.ErrIncompatible) && !errors.Is(err, fs.ErrPermission) {
+	if err != nil && !optional.Missing(err) {
 		return err
 	}
 	first, err := store.ListSegments(ctx, m.Topic, m.Partition, start, 1)

@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/optional"
 )
 
 // Outcome is how a case ended.
@@ -142,7 +142,7 @@ func describeHeld(ctx context.Context, s *metastore.Store) (string, error) {
 // listDrains gives none for a store that cannot have any.
 func listDrains(ctx context.Context, s *metastore.Store) ([]string, error) {
 	placement, err := s.GetPlacement(ctx, new(""))
-	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, metastore.ErrIncompatible) || errors.Is(err, fs.ErrPermission) {
+	if optional.Missing(err) {
 		return nil, nil
 	}
 	return placement.Drains, err

@@ -3,9 +3,9 @@ package transfer
 import (
 	"context"
 	"errors"
-	"io/fs"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/optional"
 )
 
 // startMarker is the ID of the segment that putStart adds and trims. One that an interruption has left
@@ -35,16 +35,10 @@ func emitStarts(ctx context.Context, store *metastore.Store, t metastore.Topic, 
 // keepsStarts reports whether a store has start offsets. Any name serves for asking.
 func keepsStarts(ctx context.Context, store *metastore.Store) (bool, error) {
 	_, err := store.StartOffset(ctx, startMarker, 0)
-	if lacksStarts(err) || errors.Is(err, metastore.ErrNotFound) {
-		return !lacksStarts(err), nil
+	if optional.Missing(err) || errors.Is(err, metastore.ErrNotFound) {
+		return !optional.Missing(err), nil
 	}
 	return err == nil, err
-}
-
-// lacksStarts reports whether StartOffset failed because the backend has no such call, or the store no
-// table for it, or the role no grant on that table.
-func lacksStarts(err error) bool {
-	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, metastore.ErrIncompatible) || errors.Is(err, fs.ErrPermission)
 }
 
 func withoutStarts(source records) records {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"slices"
 	"time"
@@ -86,12 +85,6 @@ func write(m *Machine, op string, timeout time.Duration, do func(context.Context
 	query(m, op, timeout,
 		func(ctx context.Context, store *metastore.Store) (struct{}, error) { return struct{}{}, do(ctx, store) },
 		func(_ struct{}, err error) { then(err) })
-}
-
-// unprovided reports whether an error means that the store does not offer a call to this member: the
-// backend lacks it, or the store lacks its table, or the member's role lacks the grant.
-func unprovided(err error) bool {
-	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, metastore.ErrIncompatible) || errors.Is(err, fs.ErrPermission)
 }
 
 func (m *Machine) warn(what string, err error) {

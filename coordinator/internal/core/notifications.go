@@ -10,6 +10,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/optional"
 )
 
 // longestWait bounds one wait for a notification, as the Store does.
@@ -66,7 +67,7 @@ func (m *Machine) await(c *channel, notified func()) {
 	}, func(token string, err error) {
 		c.waits.end(sent.Add(wait))
 		switch {
-		case unprovided(err):
+		case optional.Missing(err):
 			c.unsupported, c.waits.at = errors.Is(err, errors.ErrUnsupported), m.now().Add(longestRest)
 		case err != nil: // the polls that stand in for it report an outage
 		case token != last:
@@ -86,7 +87,7 @@ func (m *Machine) send(c *channel) {
 	c.sent++
 	m.notify(c.name, m.cfg.Nonce+strconv.Itoa(c.sent), m.readTimeout(), func(err error) {
 		c.sends.end(m.now())
-		if refused := unprovided(err); refused != c.cannotSend && (refused || err == nil) {
+		if refused := optional.Missing(err); refused != c.cannotSend && (refused || err == nil) {
 			if c.cannotSend = refused; refused && c == &m.group && !errors.Is(err, errors.ErrUnsupported) {
 				m.log(slog.LevelInfo, "notifications cannot be sent, so the group is read at every poll", slog.Any("error", err))
 			}

@@ -11,6 +11,7 @@ import (
 	"github.com/metastore/metastore/coordinator/internal/membership"
 	"github.com/metastore/metastore/coordinator/internal/schedule"
 	"github.com/metastore/metastore/internal/member"
+	"github.com/metastore/metastore/internal/optional"
 )
 
 // longestRest is the longest that a member goes without reading its whole group.
@@ -97,7 +98,7 @@ func (m *Machine) advanceSurvey() {
 	surveyRead(m, "GetPlacement", func(ctx context.Context, store *metastore.Store) (metastore.Placement, error) {
 		return store.GetPlacement(ctx, &group)
 	}, func(placement metastore.Placement, err error) error {
-		unordered := unprovided(err)
+		unordered := optional.Missing(err)
 		if unordered {
 			if s.placementAt.IsZero() && !errors.Is(err, errors.ErrUnsupported) {
 				m.log(slog.LevelWarn, "drains and pins cannot be read, and so are not honoured", slog.Any("error", err))
