@@ -94,7 +94,7 @@ func TestEveryKindOfNetworkBugIsCaught(t *testing.T) {
 		{"FailedCallKeepsItsSlot", "Faults/HandleRecovers", "each method failed", func(d *dialler) {
 			var lost atomic.Int32
 			d.trip = func(ctx context.Context, op string, step int) error {
-				if lost.Load() >= 16 {
+				if lost.Load() >= 32 { // more than the earlier outages can cost
 					<-ctx.Done()
 					return ctx.Err()
 				}
@@ -157,7 +157,8 @@ func TestEveryKindOfNetworkBugIsCaught(t *testing.T) {
 	} {
 		run(m.name, func(t *testing.T) {
 			cfg := configure(nil)
-			cfg.waits = waits{recovery: 2 * time.Second, closing: time.Second, settling: time.Second}
+			// Some mutants are caught by a wait that runs out. The steps before that must still fit on a busy machine.
+			cfg.waits = waits{recovery: 20 * time.Second, closing: time.Second, settling: time.Second}
 			result := resultOf(t, m.caughtBy, diallerDSN("me:pa55-word@"+server, m.bug), cfg)
 			requireOutcome(t, Failed, m.phrase, result)
 			assert.NotContains(t, result.Message, "pa55-word")

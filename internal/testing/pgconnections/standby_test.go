@@ -59,7 +59,7 @@ func TestStandbys(t *testing.T) {
 		p, proxied := testenv.Proxy(t, dsn)
 		listeners := settled(p)
 		expect := await(t, testenv.Open(t, proxied), "c", "")
-		receive(t, listeners)
+		listener := receive(t, listeners)
 		checked := make(chan struct{}, 100)
 		p.Intercept(func(chunk proxy.Chunk) {
 			if !chunk.Reply && containsAny(chunk.Data, "pg_is_in_recovery") {
@@ -67,7 +67,7 @@ func TestStandbys(t *testing.T) {
 			}
 		})
 		p.Redirect(standby.Address)
-		p.CutAll()
+		listener.Cut() // and no other connection, on which the waiting call's read may still be under way
 		receive(t, checked)
 		require.NoError(t, direct.Notify(t.Context(), "c", "1"))
 		p.Redirect(primary.Address)
