@@ -30,9 +30,9 @@ type group struct {
 	store *metastore.Store
 }
 
-func newGroup(t *testing.T, dsn string) group {
+func newGroup(t *testing.T, dsn string, opts ...metastore.Option) group {
 	t.Setenv("METASTORE_DSN", dsn)
-	g := group{t, testenv.Open(t, dsn)}
+	g := group{t, testenv.Open(t, dsn, opts...)}
 	_, err := g.store.CreateTopic(t.Context(), metastore.Topic{Name: "t", PartitionCount: 4})
 	require.NoError(t, err)
 	return g

@@ -207,7 +207,7 @@ func (g group) consume(cfg coordinator.Config, names ...string) *consumers {
 func TestAForcedMoveRestartsOnlyItsHandlerOnEveryBackend(t *testing.T) {
 	for _, backend := range durable.Backends {
 		t.Run(backend.Name, func(t *testing.T) {
-			g := newGroup(t, backend.DSN(t))
+			g := newGroup(t, backend.DSN(t), metastore.WithObserver(testenv.PatientLeave{}))
 			g.run("topics create u").ok(t)
 			g.commit("u", 0, 0)
 			require.NoError(t, g.store.UpdateHighWatermark(t.Context(), "t", 1, 400, metastore.Unfenced))

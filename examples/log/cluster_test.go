@@ -28,8 +28,7 @@ var fullSize = os.Getenv("METASTORE_TEST_CHAOS") == "full"
 func TestMain(m *testing.M) {
 	testenv.Roles{"agent": playAgent}.Play()
 	if len(os.Args) > 1 && os.Args[1] == "agent" { // The demo starts its own program.
-		main()
-		return
+		os.Exit(run(os.Args[1:], metastore.WithObserver(testenv.PatientLeave{})))
 	}
 	m.Run()
 }

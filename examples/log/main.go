@@ -26,23 +26,27 @@ import (
 
 const defaultSession = 5 * time.Second
 
-func main() {
+func main() { os.Exit(run(os.Args[1:])) }
+
+// run returns the exit code. The options are for an agent's store.
+func run(args []string, opts ...metastore.Option) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	var err error
-	switch args := os.Args[1:]; {
+	switch {
 	case len(args) > 0 && args[0] == "agent":
-		err = runAgent(ctx, args[1:], os.Stdout)
+		err = runAgent(ctx, args[1:], os.Stdout, opts...)
 	case len(args) == 0 || len(args) == 1 && !strings.HasPrefix(args[0], "-"):
 		err = runDemo(ctx, strings.Join(args, ""), defaultSession, os.Stdout)
 	default:
 		fmt.Fprintln(os.Stderr, "usage: log [DSN]\n       log agent -dsn DSN -dir FOLDER [flags]")
-		os.Exit(2)
+		return 2
 	}
-	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "log:", err)
-		os.Exit(1)
+		return 1
 	}
+	return 0
 }
 
 func runAgent(ctx context.Context, args []string, out io.Writer, opts ...metastore.Option) error {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // moment is where in a call of the store a process stops. Before a write, its file is on disk and the
@@ -26,6 +27,7 @@ const before, during, after moment = "before", "during", "after"
 
 // trapper is an Observer that stops its own process, with SIGSTOP, in the next call of an operation.
 type trapper struct {
+	testenv.PatientLeave
 	traps sync.Map // from an operation to its moment
 }
 
@@ -41,7 +43,7 @@ func (tr *trapper) follow(input io.Reader) {
 	}
 }
 
-func (tr *trapper) StoreCall(ctx context.Context, _, operation string) (context.Context, func(error)) {
+func (tr *trapper) StoreCall(ctx context.Context, backend, operation string) (context.Context, func(error)) {
 	switch at, _ := tr.traps.LoadAndDelete(operation); at {
 	case before:
 		freeze()
@@ -52,7 +54,7 @@ func (tr *trapper) StoreCall(ctx context.Context, _, operation string) (context.
 	case after:
 		return ctx, func(error) { freeze() }
 	}
-	return ctx, func(error) {}
+	return tr.PatientLeave.StoreCall(ctx, backend, operation)
 }
 
 // freeze returns when the process is continued. It waits for that, since its thread can outrun the stop.
