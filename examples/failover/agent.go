@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -9,11 +10,14 @@ import (
 	"github.com/metastore/metastore"
 )
 
+const minTTL, maxTTL = 2 * time.Second, 30 * time.Second
+
 // agent is one process of a streaming system.
 type agent struct {
 	name, id, topic string
 	store           *metastore.Store
 	out             io.Writer
+	ttl             time.Duration
 	leases          []metastore.PartitionLease
 }
 
@@ -31,12 +35,13 @@ func (a *agent) pace(ctx context.Context) (time.Duration, error) {
 		}
 		fastest = min(fastest, time.Since(start))
 	}
-	return min(max(2*time.Second, (fastest*partitions*4).Round(time.Second)), 30*time.Second), nil
+	return min(max(minTTL, (fastest*partitions*4).Round(time.Second)), maxTTL), nil
 }
 
 // takeAll sends heartbeats and acquires until the agent leads every partition. Acquiring a lease
-// that it already holds renews it.
-func (a *agent) takeAll(ctx context.Context, ttl time.Duration, what string) error {
+// that it already holds renews it. An acquire that outlasts its TTL is ErrUnavailable, so after that
+// error the agent tries a longer TTL.
+func (a *agent) takeAll(ctx context.Context, what string) error {
 	keys := make([]metastore.LeaseKey, partitions)
 	for i := range keys {
 		keys[i] = metastore.LeaseKey{Topic: a.topic, Partition: int32(i)}
@@ -46,10 +51,13 @@ func (a *agent) takeAll(ctx context.Context, ttl time.Duration, what string) err
 		if err != nil {
 			return err
 		}
-		if a.leases, err = a.store.AcquirePartitionLeases(ctx, keys, a.id, ttl); err != nil {
+		switch a.leases, err = a.store.AcquirePartitionLeases(ctx, keys, a.id, a.ttl); {
+		case errors.Is(err, metastore.ErrUnavailable) && a.ttl < maxTTL:
+			a.ttl = min(2*a.ttl, maxTTL)
+			a.say("tries again with a TTL of %v: %v", a.ttl, err)
+		case err != nil:
 			return err
-		}
-		if len(a.leases) == partitions {
+		case len(a.leases) == partitions:
 			a.say("%s %d partitions at epoch %d", what, partitions, a.leases[0].Epoch)
 			return nil
 		}

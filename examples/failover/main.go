@@ -73,21 +73,22 @@ func failOver(ctx context.Context, a, b *agent) error {
 	if err != nil {
 		return err
 	}
-	if err := a.takeAll(ctx, ttl, "registered and took"); err != nil {
+	a.ttl, b.ttl = ttl, ttl
+	if err := a.takeAll(ctx, "registered and took"); err != nil {
 		return err
 	}
 	if err := a.write(ctx, 0); err != nil {
 		return err
 	}
-	if err := a.takeAll(ctx, ttl, "sent a heartbeat and renewed"); err != nil {
+	if err := a.takeAll(ctx, "sent a heartbeat and renewed"); err != nil {
 		return err
 	}
 	if err := a.write(ctx, 100); err != nil {
 		return err
 	}
-	a.say("goes silent; its leases last %v", ttl)
+	a.say("goes silent; its leases last %v", a.ttl)
 
-	if err := b.takeAll(ctx, ttl, "registered, waited for them to expire and took"); err != nil {
+	if err := b.takeAll(ctx, "registered, waited for them to expire and took"); err != nil {
 		return err
 	}
 	if err := b.write(ctx, 200); err != nil {
