@@ -56,14 +56,15 @@ func TestLookingWorksOnEveryBackendAndPrintsNoControls(t *testing.T) {
 	for _, backend := range durable.Backends {
 		t.Run(backend.Name, func(t *testing.T) {
 			sampled(t, backend)
+			// The status comes first, because after a minute it shows the worker as stale and its partitions as stuck.
+			assert.Regexp(t, `worker +host:1 +\d+s ago +1\n(?s:.*)orders +billing +12 +140 +11 \(0-1,3-11\) +worker: 1\n`, run(t, "status").ok(t))
+			assert.Regexp(t, `orders +billing +2 +worker +4 `, run(t, "leases", "list", "--topic", "orders").ok(t))
+			assert.Regexp(t, `billing +orders +10 +40 +110 +70 `, run(t, "offsets", "list", "--group", "billing").ok(t))
 			for _, args := range looking[:len(looking)-1] {
 				asJSON := run(t, append(args, "--json")...).ok(t)
 				assert.True(t, json.Valid([]byte(asJSON)), args)
 				assert.NotRegexp(t, "[\x1b\t\u2028\ufeff]", run(t, args...).ok(t)+asJSON, args)
 			}
-			assert.Regexp(t, `worker +host:1 +\d+s ago +1\n(?s:.*)orders +billing +12 +140 +11 \(0-1,3-11\) +worker: 1\n`, run(t, "status").ok(t))
-			assert.Regexp(t, `orders +billing +2 +worker +4 `, run(t, "leases", "list", "--topic", "orders").ok(t))
-			assert.Regexp(t, `billing +orders +10 +40 +110 +70 `, run(t, "offsets", "list", "--group", "billing").ok(t))
 		})
 	}
 }
