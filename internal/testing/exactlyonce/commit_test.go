@@ -180,9 +180,10 @@ func TestATransactionOnAnotherDatabaseIsRefused(t *testing.T) {
 	on(t, []testenv.Backend{testenv.SQLite, testenv.Postgres, testenv.Cockroach}, func(t *testing.T, s service) {
 		var other Consumer
 		if s.is(testenv.Postgres) {
-			testenv.Postgres.MaySpawn(t) // a user's server may have no such database
+			testenv.Postgres.MaySpawn(t) // the database stays, so only on a server of our own
 			u := testenv.ParseDSN(t, s.dsn)
-			u.Path = "/template1"
+			u.Path = "/" + testenv.UniqueName() // A session on template1 would block other tests' CREATE DATABASE.
+			testenv.ExecSQL(t, testenv.Postgres.Server(t), "CREATE DATABASE "+u.Path[1:])
 			var err error
 			other, err = Connect(nil, u.String())
 			require.NoError(t, err)
