@@ -36,12 +36,14 @@ func TestProcessesStopCrashAndFreeze(t *testing.T) {
 func stopCrashAndFreeze(g *fleet.Group) {
 	g.Join("stays", fleet.Today)
 	g.Join("freezes", fleet.Today)
-	stops, crashes := g.Join("stops", fleet.Today), g.Join("crashes", fleet.Today)
+	// A member that has lost a lease may repeat records, so a busy machine must not cost this one any.
+	stops := g.Join("stops", fleet.Today, func(cfg *coordinator.Config) { cfg.LeaseTTL, cfg.SessionTimeout = time.Hour, 10*cfg.SessionTimeout })
+	crashes := g.Join("crashes", fleet.Today)
 	before := g.Await("stays", "stops", "crashes", "freezes")
 
 	stops.Stop()
 	after := g.AwaitCommits("stays", "crashes", "freezes")
-	g.RequireUnbroken(before["stops"])
+	g.RequireHandedOver(before["stops"])
 
 	crashes.Kill()
 	g.Freeze("freezes")

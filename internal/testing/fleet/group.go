@@ -25,6 +25,9 @@ import (
 
 const partitions = 8
 
+// outputLag bounds a wait for what the members have already printed.
+const outputLag = 30 * time.Second
+
 // Group is a consumer group of processes on a topic of eight partitions.
 type Group struct {
 	// Config is what members start with, apart from their names and options.
@@ -197,20 +200,39 @@ func (g *Group) AwaitEvent(event peer.Event, leases []metastore.PartitionLease) 
 }
 
 // RequireUnbroken checks that no record was repeated or skipped on the leases' partitions, in those
-// terms or since.
+// terms or since. It is for a group whose timeouts are too long for a busy machine to lose a lease.
 func (g *Group) RequireUnbroken(leases []metastore.PartitionLease) {
+	g.t.Helper()
+	g.requireConsecutive(leases, func(_ assert.TestingT, lease metastore.PartitionLease) []peer.Report {
+		return g.reports(peer.Consumed, lease)
+	})
+}
+
+// RequireHandedOver is RequireUnbroken up to the first record after the leases' terms, so only their
+// holder needs long timeouts.
+func (g *Group) RequireHandedOver(leases []metastore.PartitionLease) {
+	g.t.Helper()
+	g.requireConsecutive(leases, func(t assert.TestingT, lease metastore.PartitionLease) []peer.Report {
+		records := g.reports(peer.Consumed, lease)
+		next := slices.IndexFunc(records, func(r peer.Report) bool { return r.Fence != lease.Fence() })
+		assert.Positive(t, next, "nobody took over %+v", lease)
+		return records[:next+1]
+	})
+}
+
+func (g *Group) requireConsecutive(leases []metastore.PartitionLease, recordsOf func(assert.TestingT, metastore.PartitionLease) []peer.Report) {
 	g.t.Helper()
 	require.NotEmpty(g.t, leases)
 	// A gap closes if it is only that one member's output has been read before another's. A real one stays.
 	require.EventuallyWithT(g.t, func(t *assert.CollectT) {
 		for _, lease := range leases {
-			records := g.reports(peer.Consumed, lease)
+			records := recordsOf(t, lease)
 			require.NotEmpty(t, records)
 			for i, r := range records[1:] {
 				require.Equal(t, records[i].Offset+1, r.Offset, "%+v follows %+v", r, records[i])
 			}
 		}
-	}, 10*time.Second, 50*time.Millisecond, "a clean hand-over repeats and skips nothing")
+	}, outputLag, 50*time.Millisecond, "a clean hand-over repeats and skips nothing")
 }
 
 // RequireOnlyMoved checks that since the group had the shares before, the handler of each moved
@@ -228,7 +250,7 @@ func (g *Group) RequireOnlyMoved(before Shares, moved ...metastore.PartitionLeas
 			}
 		}
 		require.ElementsMatch(t, want, interrupted)
-	}, 10*time.Second, 50*time.Millisecond, "only the handlers of partitions that must move are interrupted")
+	}, outputLag, 50*time.Millisecond, "only the handlers of partitions that must move are interrupted")
 }
 
 // RequireNeverWorked checks that no handler of a member has done anything.
@@ -252,20 +274,25 @@ func (g *Group) RequireResumed(leases []metastore.PartitionLease) {
 	}
 }
 
-// Freeze stops a member's process at a moment when it does not hold SQLite's one write lock.
+// Freeze stops a member's process, on SQLite at a moment when it does not hold the one write lock.
 func (g *Group) Freeze(name string) {
 	g.t.Helper()
-	require.Eventually(g.t, func() bool {
-		assert.NoError(g.t, g.members[name].child.Process.Signal(syscall.SIGSTOP))
-		time.Sleep(50 * time.Millisecond) // for the signal to arrive
-		ctx, cancel := context.WithTimeout(g.t.Context(), time.Second)
+	write := func(limit time.Duration) error {
+		ctx, cancel := context.WithTimeout(g.t.Context(), limit)
 		defer cancel()
-		if g.Store.DeregisterAgent(ctx, "nobody") == nil {
-			return true
+		return g.Store.DeregisterAgent(ctx, "nobody")
+	}
+	for child, began := g.members[name].child, time.Now(); ; {
+		require.NoError(g.t, child.Process.Signal(syscall.SIGSTOP))
+		require.NoError(g.t, child.AwaitStop())
+		if !strings.HasPrefix(g.dsn, "sqlite:") || write(time.Second) == nil {
+			return
 		}
 		g.Thaw(name)
-		return false
-	}, patience, 20*time.Millisecond)
+		// The member first lets the lock go, or the tries would add up to a freeze that costs it its leases.
+		require.NoError(g.t, write(patience))
+		require.Less(g.t, time.Since(began), patience, "%s always has the write lock", name)
+	}
 }
 
 // Thaw lets a frozen member run on.

@@ -60,7 +60,10 @@ func (p *Peer) consume(ctx context.Context, a *coordinator.Assignment) error {
 		report(Interrupted)
 	}
 	if a.Held().Err() == nil {
-		return errors.Join(err, commit())
+		// The lease can be lost during the last commit.
+		if last := commit(); last == nil || a.Held().Err() == nil {
+			return errors.Join(err, last)
+		}
 	}
 	// A careless handler, which writes although it has been told that the lease is lost.
 	stale := metastore.ConsumerOffset{ConsumerGroup: fence.ConsumerGroup, Topic: fence.Topic, Partition: fence.Partition, Offset: offset}
