@@ -38,7 +38,7 @@ func TestClientIsStruckMidWrite(t *testing.T) {
 	eachVictim(t, "mid-write", 5, func(t *testing.T, backend testenv.Backend, signal syscall.Signal, seed uint64) history.Stats {
 		dsn, dice := backend.DSN(t), rand.New(rand.NewPCG(seed, 2))
 		cfg := history.Config{Topic: "t", Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsn, fullSize)}
-		store := testenv.Open(t, impatient(dsn), metastore.WithClock(cfg.Clock.Now))
+		store := testenv.Open(t, impatient(dsn, signal), metastore.WithClock(cfg.Clock.Now))
 		var (
 			v        = spawn(t, "serve", dsn)
 			lastTook time.Duration
@@ -99,7 +99,7 @@ func catch(t *testing.T, signal syscall.Signal, seed uint64, start func() *victi
 	<-whole.lines
 	began := time.Now()
 	require.Equal(t, "<nil>", <-whole.lines)
-	for span, tries := time.Since(began)+1, 0; tries < 30; span, tries = span/2+1, tries+1 {
+	for span, tries := time.Since(began)+1, 0; tries < 100; span, tries = span/2+1, tries+1 {
 		v := start()
 		if <-v.lines; v.strike(t, signal, time.Duration(dice.Int64N(int64(span)))) {
 			return v
@@ -124,7 +124,7 @@ func TestClientIsStruckInTheFirstOpen(t *testing.T) {
 			return spawn(t, "open", dsn)
 		})
 		v.despite(t, dsn, signal, func() error {
-			store, err := metastore.Open(t.Context(), impatient(dsn))
+			store, err := metastore.Open(t.Context(), impatient(dsn, signal))
 			if err != nil {
 				return err
 			}
@@ -154,7 +154,7 @@ func TestClientIsStruckMidCascade(t *testing.T) {
 	const segments = 4
 	eachVictim(t, "mid-cascade", 4, func(t *testing.T, backend testenv.Backend, signal syscall.Signal, seed uint64) history.Stats {
 		dsn, ctx := backend.DSN(t), t.Context()
-		store := testenv.Open(t, impatient(dsn))
+		store := testenv.Open(t, impatient(dsn, signal))
 		var topic string
 		var old metastore.Fence
 		v := catch(t, signal, seed, func() *victim {

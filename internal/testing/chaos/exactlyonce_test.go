@@ -135,6 +135,7 @@ func consumeUnderSignals(t *testing.T, backend testenv.Backend) {
 			time.Sleep(time.Duration(random.Int64N(int64(consumerTTL))))
 			harness(t, "SIGSTOP", victim.Process.Signal(syscall.SIGSTOP))
 		}
+		harness(t, "waiting for the consumer to stop", victim.AwaitStop())
 		if round%2 == 1 {
 			victim.Kill()
 			consumers[i] = testenv.Spawn(t, "consume", dsn)

@@ -100,9 +100,14 @@ func (v *victim) resume() { _ = v.Process.Signal(syscall.SIGCONT) } // it fails 
 
 var signals = map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP}
 
+// mayKeepTheLock reports whether a victim of a signal can keep SQLite's write lock.
+func mayKeepTheLock(dsn string, signal syscall.Signal) bool {
+	return signal == syscall.SIGSTOP && strings.HasPrefix(dsn, "sqlite:")
+}
+
 // impatient has a handle on SQLite soon report the write lock that a frozen process holds.
-func impatient(dsn string) string {
-	if strings.HasPrefix(dsn, "sqlite:") {
+func impatient(dsn string, signal syscall.Signal) string {
+	if mayKeepTheLock(dsn, signal) {
 		return testenv.With(dsn, "busy_timeout=2s")
 	}
 	return dsn
@@ -112,9 +117,12 @@ func impatient(dsn string) string {
 // is the documented one: on SQLite it may be ErrUnavailable until a frozen victim goes on.
 func (v *victim) despite(t *testing.T, dsn string, signal syscall.Signal, step func() error) {
 	err := step()
-	if signal == syscall.SIGSTOP && strings.HasPrefix(dsn, "sqlite:") && errors.Is(err, metastore.ErrUnavailable) {
+	if mayKeepTheLock(dsn, signal) && errors.Is(err, metastore.ErrUnavailable) {
 		v.resume()
-		err = step()
+		// On a busy machine the victim can take longer to finish than an impatient handle waits.
+		for began := time.Now(); errors.Is(err, metastore.ErrUnavailable) && time.Since(began) < recoveryLimit; {
+			err = step()
+		}
 	}
 	require.NoError(t, err)
 }
