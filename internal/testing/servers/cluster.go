@@ -33,9 +33,11 @@ func ConsulCluster(ctx context.Context) (*Cluster, error) {
 			return err
 		},
 	}
+	// At 1, a leader that stalls for half a second steps down, and the writes under way fail.
+	const raftMultiplier = 3
 	var joins []string
 	for range clusterSize {
-		node, gossip, err := consulNode(ctx, "-bootstrap-expect=3", "-retry-interval=200ms", `-hcl=autopilot{cleanup_dead_servers=false server_stabilization_time="1s"}`)
+		node, gossip, err := consulNode(ctx, raftMultiplier, "-bootstrap-expect=3", "-retry-interval=200ms", `-hcl=autopilot{cleanup_dead_servers=false server_stabilization_time="1s"}`)
 		if err != nil {
 			return nil, errors.Join(err, c.Close())
 		}

@@ -15,14 +15,15 @@ func Consul(ctx context.Context) (*Server, error) { return ConsulWith(ctx, "") }
 
 // ConsulWith is Consul with more configuration, in HCL.
 func ConsulWith(ctx context.Context, hcl string) (*Server, error) {
-	s, _, err := consulNode(ctx, "-bootstrap", "-hcl="+hcl)
+	s, _, err := consulNode(ctx, 1, "-bootstrap", "-hcl="+hcl)
 	if err != nil {
 		return nil, err
 	}
 	return s.boot(ctx, s.command[0], "version")
 }
 
-func consulNode(ctx context.Context, flags ...string) (s *Server, gossip string, err error) {
+// consulNode returns a server whose Raft timeouts are so many times the shortest.
+func consulNode(ctx context.Context, raftMultiplier int, flags ...string) (s *Server, gossip string, err error) {
 	bin, err := conda(ctx, "consul=1.7.3")
 	if err != nil {
 		return nil, "", err
@@ -37,9 +38,9 @@ func consulNode(ctx context.Context, flags ...string) (s *Server, gossip string,
 	}
 	s.DSN = "consul://" + s.Address + "/metastore"
 	s.command = append([]string{filepath.Join(bin, "consul"), "agent", "-server", "-data-dir=data", "-node=node-" + port(s.Address),
-		"-bind=127.0.0.1", "-client=127.0.0.1", fmt.Sprintf(`-hcl=disable_update_check=true performance{raft_multiplier=1}
+		"-bind=127.0.0.1", "-client=127.0.0.1", fmt.Sprintf(`-hcl=disable_update_check=true performance{raft_multiplier=%d}
 			limits{http_max_conns_per_client=2000} ports{http=%s server=%s serf_lan=%s serf_wan=-1 dns=-1 grpc=-1}`,
-			port(s.Address), port(rpc), port(gossip))}, flags...)
+			raftMultiplier, port(s.Address), port(rpc), port(gossip))}, flags...)
 	// A consistent read needs a leader, and a session needs the node to be in the catalog, which
 	// ACLs may hide.
 	s.ready = func(ctx context.Context) error {

@@ -17,7 +17,8 @@ import (
 	"time"
 )
 
-const startTimeout = 2 * time.Minute
+// startTimeout allows for a busy machine, on which a CockroachDB cluster is slow to replicate.
+const startTimeout = 5 * time.Minute
 
 // Server is a running server, or one node of a cluster.
 type Server struct {
@@ -101,9 +102,12 @@ func (s *Server) launch() error {
 func (s *Server) awaitThat(ctx context.Context, holds func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	for {
-		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
+	for limit := 5 * time.Second; ; {
+		attempt, cancel := context.WithTimeout(ctx, limit)
 		err := holds(attempt)
+		if attempt.Err() != nil { // the server may be slow rather than stuck
+			limit *= 2
+		}
 		cancel()
 		if err == nil {
 			return nil
