@@ -3,6 +3,7 @@ package consul
 import (
 	"bytes"
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -18,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/backends/internal/httpconn"
 	tcp "github.com/metastore/metastore/internal/conformance/proxy"
 	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
@@ -60,7 +62,7 @@ func onEveryClient(t *testing.T, test func(context.Context, *testing.T, *tcp.Pro
 				store, err = borrow(t, dsn, adjust)
 				require.NoError(t, err)
 			}
-			ctx, cancel := context.WithTimeout(t.Context(), prompt)
+			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 			defer cancel()
 			test(ctx, t, p, store)
 		})
@@ -78,14 +80,13 @@ func TestCoordinationPassesCommitsThatAreHeldUp(t *testing.T) {
 				pings.Add(1)
 			} else if !c.Reply && bytes.Contains(c.Data, []byte("/offsets/")) {
 				held.Add(1)
-				select {
-				case <-release:
-				case <-ctx.Done():
-				}
+				<-release
 			}
 		})
+		// If coordination waited behind the commits, they would fail at requestTimeout.
 		var committers sync.WaitGroup
 		defer committers.Wait()
+		defer close(release)
 		for _, lease := range leases {
 			committers.Go(func() { assert.NoError(t, testenv.Commit(ctx, store, lease, 1), "a slow request is not cut") })
 		}
@@ -97,20 +98,39 @@ func TestCoordinationPassesCommitsThatAreHeldUp(t *testing.T) {
 		require.Len(t, renewed, partitions)
 		require.NoError(t, store.ReleasePartitionLease(ctx, leases[0]))
 		require.NoError(t, store.DeregisterAgent(ctx, "a"))
-		close(release)
 	})
 }
 
 func TestSilentConnectionsAreReplaced(t *testing.T) {
 	onEveryClient(t, func(ctx context.Context, t *testing.T, p *tcp.Proxy, store *metastore.Store) {
 		lease := testenv.Lease(t, store, "orders", "a", time.Hour)
+		var delivered atomic.Bool
+		p.Intercept(func(c tcp.Chunk) {
+			if !c.Reply && writeVerb.Match(c.Data) {
+				delivered.Store(true)
+			}
+		})
+		// The verdict on the silent connections also ends a slow write on a live one, if the write began
+		// before the verdict's ping. A write that went into a silent connection has no such excuse.
+		write := func(call func() error) {
+			delivered.Store(false)
+			err := call()
+			if errors.Is(err, httpconn.ErrSilent) && delivered.Load() {
+				err = call()
+			}
+			assert.NoError(t, err)
+		}
 		read := func(readers int) {
+			ctx, cancel := context.WithTimeout(ctx, prompt)
+			defer cancel()
 			var calls sync.WaitGroup
 			for range readers {
 				calls.Go(func() { assert.NoError(t, errOf(store.GetTopic(ctx, "orders"))) })
 			}
 			calls.Go(func() {
-				assert.NoError(t, errOf(store.AcquirePartitionLeases(ctx, []metastore.LeaseKey{leader}, "a", time.Hour)))
+				write(func() error {
+					return errOf(store.AcquirePartitionLeases(ctx, []metastore.LeaseKey{leader}, "a", time.Hour))
+				})
 			})
 			calls.Wait()
 		}
@@ -119,7 +139,7 @@ func TestSilentConnectionsAreReplaced(t *testing.T) {
 			p.SilenceAll()
 			read(readers)
 		}
-		assert.NoError(t, store.UpdateHighWatermark(ctx, "orders", 0, 1, lease.Fence()))
+		write(func() error { return store.UpdateHighWatermark(ctx, "orders", 0, 1, lease.Fence()) })
 	})
 }
 

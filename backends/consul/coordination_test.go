@@ -17,12 +17,10 @@ import (
 	"github.com/metastore/metastore/internal/testing/testenv/consulenv"
 )
 
-// traffic returns the requests since the last drain, without the witness's pings, and their bodies together.
+// traffic returns the requests since the last drain, and their bodies together.
 func (p *proxy) traffic() (requests int, bodies string) {
 	for _, e := range p.drain() {
-		if !to("/v1/status/leader")(e) {
-			requests, bodies = requests+1, bodies+string(e.body)
-		}
+		requests, bodies = requests+1, bodies+string(e.body)
 	}
 	return requests, bodies
 }

@@ -120,7 +120,7 @@ type proxy struct {
 	connections atomic.Int64
 	// answered counts the reads of channels that the server has answered, blocking queries aside.
 	answered atomic.Int64
-	// replyBytes sums the bodies of the server's replies, pings aside.
+	// replyBytes sums the bodies of the server's replies.
 	replyBytes atomic.Int64
 
 	mu     sync.Mutex
@@ -186,6 +186,10 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	e := exchange{r.Method, r.RequestURI, body}
+	// The proxy answers the witness itself and records nothing, since any slow request causes pings.
+	if to("/v1/status/leader")(e) {
+		return
+	}
 	p.mu.Lock()
 	lost := p.lose != nil && p.lose(e)
 	if p.seen = append(p.seen, e); lost {
@@ -201,18 +205,17 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	defer func() { _ = reply.Body.Close() }()
-	if lost {
+	content, err := io.ReadAll(reply.Body)
+	if lost || err != nil {
 		panic(http.ErrAbortHandler)
 	}
+	p.replyBytes.Add(int64(len(content))) // before the store can have them
 	for name, values := range reply.Header {
 		w.Header()[name] = values
 	}
 	w.Header().Set("Date", time.Now().Add(time.Duration(p.skew.Load())).UTC().Format(http.TimeFormat))
 	w.WriteHeader(reply.StatusCode)
-	size, _ := io.Copy(w, reply.Body)
-	if !to("/v1/status/leader")(e) {
-		p.replyBytes.Add(size)
-	}
+	_, _ = w.Write(content) // the store may have hung up
 	if strings.Contains(e.uri, string(channels)) && !e.isWatch() {
 		p.answered.Add(1)
 	}

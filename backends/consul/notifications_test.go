@@ -135,5 +135,6 @@ func TestFruitlessWatchIsPaced(t *testing.T) {
 	})
 	began := time.Now()
 	require.NoError(t, errOf(store.AwaitNotification(t.Context(), "c", "", time.Second)))
-	assert.LessOrEqual(t, queries.Load(), watchBurst*int64(8+time.Since(began)/maxWatchPause))
+	// A query that takes maxWatchPause starts the pauses afresh, which allows up to four bursts in that time.
+	assert.LessOrEqual(t, queries.Load(), watchBurst*int64(8+4*time.Since(began)/maxWatchPause))
 }
