@@ -7,9 +7,7 @@ import (
 	"io/fs"
 	"math"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,11 +17,13 @@ import (
 	ddb "github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/dynamodb"
+	"github.com/metastore/metastore/internal/testing/servers"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
@@ -120,12 +120,24 @@ func TestOpenLeavesWhatIsNotItsOwn(t *testing.T) {
 func TestDeadEndpointIsUnavailable(t *testing.T) {
 	t.Parallel()
 	p := newProxy(t)
-	dead := httptest.NewServer(http.NotFoundHandler())
-	dead.Close()
-	require.ErrorIs(t, openError(t, "dynamodb://table?region=r&endpoint="+dead.URL), metastore.ErrUnavailable)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Second) // It ends before the retries do.
+	address, err := servers.FreeAddress() // A closed listener's port could go to another test's server.
+	require.NoError(t, err)
+	require.ErrorIs(t, openError(t, "dynamodb://table?region=r&endpoint=http://"+address), metastore.ErrUnavailable)
+
+	// The context ends after the first failure, and before the retries do.
+	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := dynamodb.New(ctx, p.serviceClient(strings.Replace(dead.URL, "//", "//user:hunter2@", 1)), dynamodb.Config{Table: p.table})
+	var tries atomic.Int32
+	client := ddb.New(p.serviceClient("http://user:hunter2@"+address).Options(), func(o *ddb.Options) {
+		o.HTTPClient = smithyhttp.ClientDoFunc(func(r *http.Request) (*http.Response, error) {
+			if tries.Add(1) == 2 {
+				cancel()
+			}
+			return p.client.Do(r)
+		})
+	})
+	_, err = dynamodb.New(ctx, client, dynamodb.Config{Table: p.table})
+	require.ErrorIs(t, err, context.Canceled)
 	require.ErrorIs(t, err, metastore.ErrUnavailable)
 	require.NotContains(t, err.Error(), "hunter2")
 }

@@ -1,7 +1,6 @@
 package dynamodb_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -166,16 +165,24 @@ func TestCoordinatorsCallsAreNotHeldBackByAThrottledHeartbeat(t *testing.T) {
 	p := newProxy(t)
 	store := testenv.Open(t, p.dsn)
 	require.NoError(t, store.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "a", Metadata: beat(1)}))
-	var tries atomic.Int32
-	p.inject(on("UpdateItem", func(c *call) reply {
+	var (
+		tries   atomic.Int32
+		arrived atomic.Pointer[time.Time]
+	)
+	p.inject(func(c *call) reply {
+		if c.op != "UpdateItem" {
+			arrived.Store(new(time.Now()))
+			return c.forward()
+		}
 		if tries.Add(1) == 1 {
 			return refusal("ThrottlingException", "")
 		}
-		// A request that is held back waits for 5 s.
-		ctx, cancel := context.WithTimeout(t.Context(), 4900*time.Millisecond)
-		defer cancel()
-		assert.NoError(t, store.Notify(ctx, "g", "1"))
+		// A request that is held back waits for 5 s. The emulator's own time does not count.
+		began := time.Now()
+		if assert.NoError(t, store.Notify(t.Context(), "g", "1")) {
+			assert.Less(t, arrived.Load().Sub(began), 5*time.Second)
+		}
 		return c.forward()
-	}))
+	})
 	require.NoError(t, store.RenewSession(t.Context(), "a", beat(2)))
 }

@@ -25,7 +25,8 @@ func (p *proxy) tear(first int, write func() error) (finish func()) {
 
 // tearAfter makes a call of which only the early items of the transaction apply. The others apply when
 // finish is called, or once another transaction has been refused for naming one of them, or just
-// before the tenth later request, which only a reader that is waiting makes.
+// before the tenth later request, which only a reader that is waiting makes. Such a reader gives up
+// after 5 s, so on a slow emulator they also apply before any read that is answered after 2 s.
 func (p *proxy) tearAfter(early func(i int) bool, write func() error) (finish func()) {
 	var later atomic.Int32
 	var locked sync.Map
@@ -51,7 +52,9 @@ func (p *proxy) tearAfter(early func(i int) bool, write func() error) (finish fu
 		return refusal("AccessDeniedException", "the caller is not to go on")
 	})
 	require.Error(p.t, write())
+	began := sync.OnceValue(time.Now)
 	p.inject(func(c *call) reply {
+		deadline := began().Add(2 * time.Second)
 		isLocked := func(k attributes) bool { _, ok := locked.Load(string(encode(k))); return ok }
 		if c.TransactItems != nil && slices.ContainsFunc(c.keys(), isLocked) {
 			finish()
@@ -60,7 +63,12 @@ func (p *proxy) tearAfter(early func(i int) bool, write func() error) (finish fu
 		if later.Add(1) == 10 {
 			finish()
 		}
-		return c.forward()
+		got := c.forward()
+		if !c.isWrite() && later.Load() < 10 && time.Now().After(deadline) {
+			finish()
+			return c.forward()
+		}
+		return got
 	})
 	return finish
 }

@@ -58,6 +58,7 @@ func TestTransactionInDoubtKeepsItsTokenForFiveSeconds(t *testing.T) {
 		switch tries.Add(1) {
 		case 1:
 			c.forward()
+			inProgress(c) // The five seconds count from this reply, as the store's own wait does.
 			return status(http.StatusInternalServerError)
 		case 2:
 			return cancellation("TransactionConflict")
