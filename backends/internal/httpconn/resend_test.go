@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -87,24 +88,38 @@ func TestARefusalStandsOnlyIfTheCopyIsRefusedToo(t *testing.T) {
 	}
 }
 
-func TestASlowServerGetsFewCopies(t *testing.T) {
-	t.Parallel()
-	const callers, rounds = 8, 2
-	var requests atomic.Int64
-	put := scripted(t, func(int64) int {
-		requests.Add(1)
-		time.Sleep(stallAfter * 3 / 2)
-		return http.StatusOK
-	})
-	for range rounds {
-		var group sync.WaitGroup
-		for range callers {
-			group.Go(func() {
-				_, err := put(Harmless)
-				assert.NoError(t, err)
-			})
-		}
-		group.Wait()
+// slowServer answers each request a good while after it has become overdue.
+type slowServer struct{ requests atomic.Int64 }
+
+func (s *slowServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	s.requests.Add(1)
+	sleep(req.Context(), stallAfter*31/20) // between two of the moments at which a request asks for a copy
+	if err := req.Context().Err(); err != nil {
+		return nil, err
 	}
-	assert.LessOrEqual(t, requests.Load(), int64(callers*rounds+maxCopies))
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+}
+
+// The count depends on the order of many timers, so the time is simulated.
+func TestASlowServerGetsFewCopies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const callers, rounds = 8, 2
+		var server slowServer
+		transport := New(Options{Template: &http.Transport{}, Borrowed: &server, DataLimit: limit, CoordinationLimit: limit})
+		defer transport.Close()
+		req, err := http.NewRequestWithContext(Repeatable(t.Context(), Harmless), http.MethodPut, "/", nil)
+		require.NoError(t, err)
+		for range rounds {
+			var group sync.WaitGroup
+			for range callers {
+				group.Go(func() {
+					if reply, err := transport.RoundTrip(req); assert.NoError(t, err) {
+						assert.NoError(t, reply.Body.Close())
+					}
+				})
+			}
+			group.Wait()
+		}
+		assert.EqualValues(t, callers*rounds+maxCopies, server.requests.Load())
+	})
 }

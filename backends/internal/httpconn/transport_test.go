@@ -162,7 +162,14 @@ func TestSilentConnectionsAreAllDropped(t *testing.T) {
 		wait := f.hold(t, limit, nil)
 		close(f.release)
 		wait()
-		f.proxy.SilenceAll()
+		require.Eventually(t, func() bool {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			return !f.witness.inUse
+		}, patience, poll)
+		// The silence begins with the next request, which has a new connection if a stall has closed the idle ones.
+		silence := sync.OnceFunc(f.proxy.SilenceAll)
+		f.proxy.Intercept(func(proxy.Chunk) { silence() })
 		require.ErrorIs(t, f.put(t.Context(), "/"), ErrSilent)
 		for range limit {
 			require.NoError(t, f.put(t.Context(), "/"))
