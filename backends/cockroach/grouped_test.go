@@ -126,6 +126,10 @@ func TestAClientFrozenInASharedTransactionNeitherBlocksNorOverwrites(t *testing.
 			for err == nil {
 				err = testenv.Commit(ctx, old, l, 100)
 			}
+			// After about two seconds the handle takes a frozen request for lost, and its callers must ask again.
+			if errors.Is(err, metastore.ErrUnavailable) {
+				err = testenv.Commit(ctx, old, l, 100)
+			}
 			return err
 		})
 	}()

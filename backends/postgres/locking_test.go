@@ -47,13 +47,16 @@ func TestAWriteThatMeetsATakeoverIsFenced(t *testing.T) {
 }
 
 func TestALeaseThatWaitedForALockIsTimedFromAfterIt(t *testing.T) {
-	const ttl = 200 * time.Millisecond
+	const ttl, wait = time.Hour, 400 * time.Millisecond
 	for _, released := range []bool{true, false} {
 		dsn := testenv.Postgres.DSN(t)
 		store := testenv.Open(t, dsn)
 		first := testenv.Lease(t, store, "orders", "a", ttl)
 		if released {
 			require.NoError(t, store.ReleasePartitionLease(t.Context(), first))
+		} else { // It runs out during the wait. An acquire with so short a TTL would fail on a slow server.
+			_, err := testenv.Pool(t, dsn).Exec(t.Context(), `UPDATE partition_leases SET lease_expires_at = acquired_at + $1`, wait.Milliseconds()/2)
+			require.NoError(t, err)
 		}
 		commit := hold(t, dsn, `SELECT 1 FROM partition_leases FOR UPDATE`)
 		result := make(chan metastore.PartitionLease, 1)
@@ -62,8 +65,8 @@ func TestALeaseThatWaitedForALockIsTimedFromAfterIt(t *testing.T) {
 			assert.NoError(t, err)
 			result <- lease
 		}()
-		commit(2 * ttl)
-		assert.GreaterOrEqual(t, (<-result).ExpiresAt.Sub(first.AcquiredAt), 3*ttl)
+		commit(wait)
+		assert.GreaterOrEqual(t, (<-result).ExpiresAt.Sub(first.AcquiredAt), wait+ttl)
 	}
 }
 

@@ -129,9 +129,12 @@ func TestNoExpiredLeaseIsReturnedAfterAWaitForALockedRow(t *testing.T) {
 		ctx, store := t.Context(), testenv.Open(t, dsn)
 		createTopicAndAgent(t, store, 501)
 		alone, many := testenv.Keys("t", "alone", 1), testenv.Keys("t", "many", 501)
-		_, err := acquireAll(ctx, store, append(alone, many[500]), time.Millisecond) // makes the rows to lock
+		_, err := acquireAll(ctx, store, append(alone, many[500]), time.Hour) // makes the rows to lock
 		require.NoError(t, err)
-		tx, err := testenv.Pool(t, dsn).BeginTx(ctx, testenv.Unyielding(dsn))
+		pool := testenv.Pool(t, dsn)
+		_, err = pool.Exec(ctx, `UPDATE partition_leases SET lease_expires_at = 1`) // a short TTL would fail on a slow server
+		require.NoError(t, err)
+		tx, err := pool.BeginTx(ctx, testenv.Unyielding(dsn))
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
 		for _, key := range []metastore.LeaseKey{alone[0], many[500]} {

@@ -1,8 +1,10 @@
 package pgconnections
 
 import (
+	"context"
 	"io/fs"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -131,11 +133,16 @@ func TestStandbys(t *testing.T) {
 		}
 		waitFor("absent")
 		defer waitFor("")
+		var writes sync.WaitGroup
+		trying, stop := context.WithCancel(t.Context())
+		defer stop()
 		require.Eventually(t, func() bool { // until commits do wait
-			ctx := within(t, 500*time.Millisecond)
-			return direct.RegisterAgent(ctx, metastore.AgentInfo{ID: "a"}) != nil &&
-				testenv.Value[string](t, admin, `SHOW synchronous_standby_names`) == "absent"
-		}, soon, 10*time.Millisecond)
+			writes.Go(func() { _ = direct.RegisterAgent(trying, metastore.AgentInfo{ID: "a"}) })
+			var waiting bool
+			return admin.QueryRow(trying, `SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`).Scan(&waiting) == nil && waiting
+		}, soon, 50*time.Millisecond)
+		stop()
+		writes.Wait()
 		occupy(t, pool)
 		results := make(chan error, 2)
 		for _, id := range []string{"x", "y"} {
