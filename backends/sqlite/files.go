@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,8 +22,12 @@ const (
 	journalSuffix = "-journal"
 )
 
-// checkInterval is how long reads may go on from files that are gone.
-const checkInterval = 50 * time.Millisecond
+const (
+	// readCheckAge is how long reads may go on from files that are gone.
+	readCheckAge = 50 * time.Millisecond
+	// writeCheckAge is how long the check that ended one transaction also serves to begin the next.
+	writeCheckAge = time.Millisecond
+)
 
 // files watches that a store's files are still the ones that were opened. SQLite goes on writing to
 // a deleted file, which nobody else can see.
@@ -42,8 +45,8 @@ type files struct {
 	watched []watchedFile
 	lost    error // once set, it stays
 	closing bool
-	// ownWAL is the WAL as it last was while it held only commits to the database that was opened.
-	ownWAL fs.FileInfo
+	// walOwnUntil is the last time at which the WAL held only commits to the database that was opened.
+	walOwnUntil time.Time
 	// setAside is where the WAL was moved, if it was.
 	setAside string
 
@@ -96,34 +99,57 @@ func (f *files) check() (walSize int64, err error) {
 
 // inspect is check, for a caller that holds f.mu.
 func (f *files) inspect() (walSize int64, err error) {
-	var wal fs.FileInfo
-	// The database comes last, so that it vouches for the state in which the WAL was seen.
-	for _, file := range slices.Backward(f.watched) {
+	began := time.Now()
+	for _, file := range f.watched {
 		if f.lost != nil {
 			break
 		}
-		now, err := os.Stat(file.path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-			continue // as after the process has given up its rights, which says nothing of the file
+		size, same := glance(file.path, file.info)
+		if !same || f.snapshot {
+			f.lost = f.compare(file)
 		}
-		if f.lost = f.compare(file, now); file.path == f.walPath {
-			wal = now
+		if file.path == f.walPath {
+			walSize = size
 		}
 	}
 	if f.lost != nil {
 		f.lastGood.Store(nil)
 		return 0, driver.Unavailable(fmt.Errorf("%w; %s", f.lost, f.remedy()))
 	}
-	f.lastGood.Store(new(time.Now()))
-	if f.ownWAL = wal; wal == nil { // a WAL that a service's pool may remove and make anew is not watched
-		return f.walSize(), nil
+	f.lastGood.Store(&began)
+	if f.walOwnUntil = began; f.watchedWAL() == nil {
+		walSize = f.walSize()
 	}
-	return wal.Size(), nil
+	return walSize, nil
 }
 
-func (f *files) compare(was watchedFile, now fs.FileInfo) error {
+// watchedWAL is the WAL as it was when opened. It is nil for one that a service's pool may remove and
+// make anew. The caller holds f.mu.
+func (f *files) watchedWAL() fs.FileInfo {
+	for _, file := range f.watched {
+		if file.path == f.walPath {
+			return file.info
+		}
+	}
+	return nil
+}
+
+// glanceByStat is glance for any system.
+func glanceByStat(path string, was fs.FileInfo) (size int64, same bool) {
+	now, err := os.Stat(path)
+	if err != nil {
+		return 0, false
+	}
+	return now.Size(), os.SameFile(was, now)
+}
+
+// compare says what has become of a file, if it has changed.
+func (f *files) compare(was watchedFile) error {
+	now, err := os.Stat(was.path)
 	var event string
 	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR):
+		return nil // as after the process has given up its rights, which says nothing of the file
 	case was.info == nil && now == nil:
 		return nil
 	case now == nil:
@@ -140,9 +166,9 @@ func (f *files) compare(was watchedFile, now fs.FileInfo) error {
 	return fmt.Errorf("file %q %s while the store was open", was.path, event)
 }
 
-// checkIfDue is check for frequent callers. A snapshot is checked every time.
-func (f *files) checkIfDue() error {
-	if last := f.lastGood.Load(); last != nil && !f.snapshot && time.Since(*last).Abs() < checkInterval {
+// checkIfOlder is check for frequent callers. A snapshot is checked every time.
+func (f *files) checkIfOlder(age time.Duration) error {
+	if last := f.lastGood.Load(); last != nil && !f.snapshot && time.Since(*last).Abs() < age {
 		return nil
 	}
 	_, err := f.check()
@@ -150,9 +176,6 @@ func (f *files) checkIfDue() error {
 }
 
 func (f *files) walSize() int64 {
-	info, err := os.Stat(f.walPath)
-	if err != nil {
-		return 0
-	}
-	return info.Size()
+	size, _ := glance(f.walPath, nil)
+	return size
 }

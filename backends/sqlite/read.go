@@ -73,7 +73,7 @@ func (b *backend) read(ctx context.Context, statement string, args []any, read f
 			}
 			return queryRows(ctx, stmt, args, read)
 		})
-		return cmp.Or(b.files.checkIfDue(), b.translate(err))
+		return cmp.Or(b.files.checkIfOlder(readCheckAge), b.translate(err))
 	})
 }
 

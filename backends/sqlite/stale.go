@@ -34,16 +34,12 @@ func (f *files) register() error {
 
 func (f *files) unregister() { openFiles.Delete(f) }
 
-// committed notes the WAL's state after a commit of the handle's own, during which the database may
-// have been replaced.
+// committed notes a commit of the handle's own, during which the database may have been replaced.
 func (f *files) committed() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ownWAL == nil {
-		return
-	}
-	if now, err := os.Stat(f.walPath); err == nil && os.SameFile(now, f.ownWAL) {
-		f.ownWAL = now
+	if f.lost == nil {
+		f.walOwnUntil = time.Now()
 	}
 }
 
@@ -67,7 +63,8 @@ func (f *files) remedy() string {
 	if f.setAside != "" {
 		return fmt.Sprintf("the old database's WAL was moved to %q; %s", f.setAside, reopen)
 	}
-	if wal, err := os.Stat(f.walPath); err != nil || wal.Size() == 0 || f.ownWAL != nil && !os.SameFile(wal, f.ownWAL) {
+	was := f.watchedWAL()
+	if size, same := glance(f.walPath, was); size == 0 || was != nil && !same {
 		return reopen
 	}
 	return fmt.Sprintf("%s; to restore a backup, first stop every process and remove %q and %q, which would corrupt it",
@@ -76,9 +73,8 @@ func (f *files) remedy() string {
 
 // setWALAside renames the WAL and removes its index, unless it may hold a commit to the new database.
 func (f *files) setWALAside(shmPath string) {
-	was := f.ownWAL
 	now, err := os.Stat(f.walPath)
-	if err != nil || was == nil || now.Size() == 0 || !os.SameFile(now, was) || now.Size() != was.Size() || !now.ModTime().Equal(was.ModTime()) {
+	if err != nil || now.Size() == 0 || !os.SameFile(now, f.watchedWAL()) || now.ModTime().After(f.walOwnUntil) {
 		return
 	}
 	aside := f.walPath + ".replaced-" + strconv.FormatInt(time.Now().UnixMilli(), 10)

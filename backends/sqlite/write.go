@@ -99,7 +99,7 @@ func (b *backend) commit(ctx context.Context, batch []*coalesce.Write[change]) {
 func (b *backend) transact(ctx context.Context, batch []*coalesce.Write[change], outcome *attempt) error {
 	// With an index of the WAL that others no longer share, a write would land on top of theirs. A
 	// large transaction writes before it commits, so the files are checked at both ends.
-	if _, err := b.files.check(); err != nil {
+	if err := b.files.checkIfOlder(writeCheckAge); err != nil {
 		return err
 	}
 	tx, err := b.begin(ctx)
