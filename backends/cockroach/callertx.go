@@ -42,7 +42,6 @@ var callerTxStatements = pgstore.CallerTxStatements{
 	Enter: `SELECT current_database(), current_setting('transaction_priority') <> 'high'`,
 	Unfit: fmt.Errorf("%w: tx must not have high priority, since no takeover could abort it", metastore.ErrInvalid),
 
-	BlocksRenewals: true,
 	Commit: pgstore.Fenceable{
 		// The conditions of the UPDATE restate driver.CheckFence.
 		Fenced: `
@@ -73,9 +72,10 @@ RETURNING partition_id`,
 // beginFor gives high priority to the statements that must not wait for a caller's transaction: those
 // that write leases, and those that read or delete leases or offsets. Old versions can neither skip a
 // locked row nor end an idle transaction. At high priority a read passes it, and a write aborts it.
+// A holder's single renewal tries without it first (priority.go in pgstore).
 func beginFor(statement string) []string {
 	l := leaseStatements
-	writes := []string{l.Renew, l.RenewOne, l.Grant, l.Release, writeStatements.Release.Fenced, sweepLeases, sweepOffsets, deleteGroup}
+	writes := []string{l.Renew, l.RenewOne, l.Unblock, l.Grant, l.Release, writeStatements.Release.Fenced, sweepLeases, sweepOffsets, deleteGroup}
 	reads := strings.HasPrefix(strings.TrimSpace(statement), "SELECT") &&
 		(strings.Contains(statement, "{schema}partition_leases") || strings.Contains(statement, "{schema}consumer_offsets"))
 	switch {

@@ -27,7 +27,7 @@ type Backend struct {
 	inWrite  sqlstore.Reader
 	dialect  Dialect
 	database string // its name
-	busy     *busyKeys
+	locks    callerLocks
 	compiled sync.Map // from a statement as it is written to its *compiled
 
 	commits, watermarks, releases, segments *batchedWriter
@@ -45,8 +45,8 @@ func New(conns *Connections, dialect Dialect, opts metastore.Options) *Backend {
 	if dialect.AcquiresTakeTurns {
 		b.acquireTurns = make(acquireTurns, 1)
 	}
-	if dialect.CallerTx.BlocksRenewals {
-		b.busy = new(busyKeys)
+	if dialect.Leases.Unblock != "" {
+		b.locks.busy, b.locks.held = new(recentSet[metastore.LeaseKey]), new(recentSet[holding])
 	}
 	if opts.Now != nil {
 		b.Now = driver.Clock(opts.Now)

@@ -23,8 +23,6 @@ type CallerTxStatements struct {
 	Unfit error
 	// Commit is WriteStatements.Commit, but keeps a grant from coming before the transaction's end.
 	Commit Fenceable
-	// BlocksRenewals says that Commit conflicts with a renewal too.
-	BlocksRenewals bool
 }
 
 // CallerTx runs a statement's final text in a caller's transaction.
@@ -67,7 +65,8 @@ func (b *Backend) CommitOffsetIn(ctx context.Context, tx CallerTx, o metastore.C
 		return err
 	}
 	key := driver.OffsetKey(o)
-	b.busy.add(key)
+	b.locks.busy.add(key)
+	b.locks.suspected.set()
 	return driver.Retry(ctx, func() error {
 		statement, args := b.dialect.CallerTx.Commit.bind(key, fence, named{"offset": o.Offset, "metadata": o.Metadata, "clock": b.clock()})
 		if stored, err := sqlstore.Collect(ctx, in.Query, sqlstore.Value[int], statement, args); len(stored) > 0 || err != nil {

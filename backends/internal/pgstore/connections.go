@@ -175,6 +175,7 @@ func (c *Connections) attempt(ctx context.Context, call *call) (again bool, err 
 	if err := c.verify(ctx, l); err != nil {
 		return true, err
 	}
+	l.session.reserved = l.endTurn != nil
 	if l.session.pooled && !l.session.cockroach {
 		c.behindPooler.Store(true)
 	}

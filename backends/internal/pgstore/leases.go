@@ -22,6 +22,9 @@ type LeaseStatements struct {
 	Renew string
 	// RenewOne, if not empty, is Renew for the single key @topic, @group and @partition.
 	RenewOne string
+	// Unblock is set if a caller's transaction locks out a renewal. It changes nothing, and aborts any such
+	// transaction on the single key.
+	Unblock string
 	// Read selects each key that has a partition, with sqlstore.LeaseColumns.
 	Read string
 	// InsertMissing gives each key that has a partition a row with epoch 0, unless it has a row. It
@@ -122,6 +125,9 @@ func (b *Backend) acquireLive(ctx context.Context, a *acquireAttempt) (err error
 			break
 		}
 	}
+	if len(a.keys) == 1 && !a.results[0].sent.IsZero() {
+		b.locks.held.add(holding{a.keys[0], a.agentID})
+	}
 	now := time.Now()
 	for i := range a.results {
 		r := &a.results[i]
@@ -140,7 +146,7 @@ func (b *Backend) acquireLive(ctx context.Context, a *acquireAttempt) (err error
 // changed.
 func (b *Backend) acquire(ctx context.Context, a *acquireAttempt, pending []metastore.LeaseKey) error {
 	return driver.Retry(ctx, func() error {
-		for _, keys := range b.busy.statements(pending) {
+		for _, keys := range b.locks.statements(pending) {
 			if err := b.renew(ctx, a, keys); err != nil {
 				return err
 			}
@@ -194,7 +200,10 @@ func (b *Backend) renew(ctx context.Context, a *acquireAttempt, keys []metastore
 	case len(keys) == 0:
 		return nil
 	case len(keys) == 1 && one != "":
-		return b.writeLeases(ctx, b.run, a, one, named{"topic": keys[0].Topic, "group": keys[0].ConsumerGroup, "partition": keys[0].Partition})
+		if b.locks.held.has(holding{keys[0], a.agentID}) {
+			ctx = context.WithValue(ctx, ownLeaseKey{}, keys[0])
+		}
+		return b.writeLeases(ctx, b.run, a, one, withKey(keys[0]))
 	default:
 		return b.writeLeases(ctx, b.run, a, b.dialect.Leases.Renew, withKeys(keys, named{}))
 	}
@@ -303,6 +312,11 @@ func (a *acquireAttempt) unacquired(keys []metastore.LeaseKey) []metastore.Lease
 		result := a.result(key)
 		return !result.sent.IsZero() || result.leftOut
 	})
+}
+
+// withKey returns the arguments @topic, @group and @partition.
+func withKey(key metastore.LeaseKey) named {
+	return named{"topic": key.Topic, "group": key.ConsumerGroup, "partition": key.Partition}
 }
 
 // withKeys adds the arrays @topics, @groups and @partitions to a statement's arguments.

@@ -42,7 +42,8 @@ func (b *Backend) SetPin(ctx context.Context, key metastore.LeaseKey, name strin
 	if name == "" { // having no pin to remove is a success, if the partition exists
 		statement, refused = deletePin, b.inWrite.CheckFence
 	}
-	args := named{"topic": key.Topic, "group": key.ConsumerGroup, "partition": key.Partition, "name": name}
+	args := withKey(key)
+	args["name"] = name
 	return driver.Retry(ctx, func() error {
 		if applied, err := b.exec(ctx, statement, args); applied || err != nil {
 			return explainAddition(err, "metastore_pins")

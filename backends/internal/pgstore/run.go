@@ -23,7 +23,9 @@ func (b *Backend) runOnce(ctx context.Context, statement string, args []any, rea
 			if err := b.checkIsolation(ctx, conn); err != nil {
 				return err
 			}
-			if begin != nil {
+			if key, waived := b.mayWaivePriority(ctx, conn); waived {
+				defer b.unblockWhenOverdue(ctx, key)()
+			} else if begin != nil {
 				return queryAfter(ctx, conn, begin, text, args, read)
 			}
 			return query(ctx, conn, text, args, read)

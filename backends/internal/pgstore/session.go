@@ -25,6 +25,8 @@ type session struct {
 	pooled bool
 	// cockroach says that the server is CockroachDB.
 	cockroach bool
+	// reserved says that the connection is the reserve.
+	reserved bool
 
 	firstSeen, checked, answered time.Time
 }
