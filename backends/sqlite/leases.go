@@ -17,13 +17,9 @@ import (
 
 func (b *backend) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agentID string, ttl time.Duration) (metastore.PartitionLease, error) {
 	var decided time.Time
-	lease, err := writeFor(ctx, b, func(tx *txn) (none metastore.PartitionLease, err error) {
+	lease, err := writeFor(ctx, b, func(tx *txn) (metastore.PartitionLease, error) {
 		decided = time.Now()
-		caller, err := tx.Incarnation(tx.ctx, agentID)
-		if err != nil {
-			return none, err
-		}
-		return tx.acquire(key, agentID, caller, ttl)
+		return tx.acquire(key, agentID, 0, ttl)
 	})
 	if err == nil && b.expiredSince(decided)(lease) {
 		return metastore.PartitionLease{}, errExpiredInCommit
@@ -131,10 +127,19 @@ RETURNING partition_id, epoch, acquired_at, lease_expires_at`,
 		})
 }
 
+// acquire renews or grants a lease. caller is the agent's incarnation, or 0 if that has not been read.
 func (tx *txn) acquire(key metastore.LeaseKey, agentID string, caller driver.Incarnation, ttl time.Duration) (metastore.PartitionLease, error) {
 	last, err := tx.Lease(tx.ctx, key)
 	if err != nil {
 		return metastore.PartitionLease{}, err
+	}
+	if last.LeaderAgentID == agentID { // its incarnation came with the lease
+		caller = last.Holder
+	}
+	if caller == 0 {
+		if caller, err = tx.Incarnation(tx.ctx, agentID); err != nil {
+			return metastore.PartitionLease{}, err
+		}
 	}
 	next, err := driver.Acquire(last.Claim(agentID, caller, ttl), last.Term, last.Holder, last.Now)
 	if err != nil {

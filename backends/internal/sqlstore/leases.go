@@ -49,22 +49,29 @@ func (r Reader) LeaseScanner() func(Rows) (Lease, error) {
 	}
 }
 
+// fromKey finds the topic t, and the lease l if there is one, of a key that has a partition.
+const fromKey = `
+FROM {schema}topics t
+LEFT JOIN {schema}partition_leases l ON l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3
+WHERE t.name = $1 AND NOT t.deleting AND t.partition_count > $3`
+
 // Lease reads the state of a key, or ErrNotFound if it has no partition.
 func (r Reader) Lease(ctx context.Context, key metastore.LeaseKey) (Lease, error) {
 	return One(ctx, r.Query, r.LeaseScanner(), driver.ErrNoPartition, `
-SELECT t.name, CAST($2 AS TEXT), CAST($3 AS INT8), `+LeaseColumns+`
-FROM {schema}topics t
-LEFT JOIN {schema}partition_leases l ON l.topic = $1 AND l.consumer_group = $2 AND l.partition_id = $3
-WHERE t.name = $1 AND NOT t.deleting AND t.partition_count > $3`, key.Topic, key.ConsumerGroup, key.Partition)
+SELECT t.name, CAST($2 AS TEXT), CAST($3 AS INT8), `+LeaseColumns+fromKey, key.Topic, key.ConsumerGroup, key.Partition)
 }
 
-// CheckFence says why a write under a fence on the key would be refused now, if it would.
+// CheckFence says why a write under a fence on the key would be refused now, if it would. SQLite asks it
+// before every such write, so it reads less than Lease does.
 func (r Reader) CheckFence(ctx context.Context, key metastore.LeaseKey, fence metastore.Fence) error {
-	lease, err := r.Lease(ctx, key)
+	current, err := One(ctx, r.Query, func(rows Rows) (f metastore.Fence, err error) {
+		err = rows.Scan(&f.TopicID, &f.Epoch)
+		return f, err
+	}, driver.ErrNoPartition, `SELECT t.topic_id, coalesce(l.epoch, 0)`+fromKey, key.Topic, key.ConsumerGroup, key.Partition)
 	if err != nil {
 		return err
 	}
-	return driver.CheckFence(fence, lease.TopicID, lease.Epoch)
+	return driver.CheckFence(fence, current.TopicID, current.Epoch)
 }
 
 // Incarnation reads an agent's incarnation, or ErrNotFound.
