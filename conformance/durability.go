@@ -67,20 +67,37 @@ func (h *harness) deposit(name string, realClock bool) deposit {
 	key := func(partition int32, group string) metastore.LeaseKey {
 		return metastore.LeaseKey{Topic: name, Partition: partition, ConsumerGroup: group}
 	}
-	leading, consuming := h.acquireFor(key(0, ""), name, briefTTL), h.acquireFor(key(0, billing), name, briefTTL)
+	briefly := func(acquire func(ttl time.Duration) error) {
+		const rule = "a registered agent gets leases that are not live"
+		if realClock {
+			h.ok(errOf(h.acquireInTime(briefTTL, acquire)), rule)
+		} else {
+			h.ok(acquire(briefTTL), rule)
+		}
+	}
+	briefLease := func(key metastore.LeaseKey, agent string) (lease metastore.PartitionLease) {
+		briefly(func(ttl time.Duration) (err error) {
+			lease, err = h.a.AcquirePartitionLease(h.ctx, key, agent, ttl)
+			return err
+		})
+		return lease
+	}
+	leading, consuming := briefLease(key(0, ""), name), briefLease(key(0, billing), name)
 	old := segmentOn(leading.LeaseKey, 0, 9)
 	old.CreatedAt = time.Date(2001, time.January, 1, 0, 0, 0, 0, time.UTC)
 	const rule = "a fence stays good until the next grant"
 	h.ok(h.a.AddSegment(h.ctx, old, leading.Fence()), rule)
 	h.ok(h.a.UpdateHighWatermark(h.ctx, name, 0, 10, leading.Fence()), rule)
 	h.ok(h.a.CommitOffset(h.ctx, h.offsetAt(consuming.LeaseKey, 5), consuming.Fence()), rule)
-	batch, err := h.a.AcquirePartitionLeases(h.ctx, list(key(0, "batch"), key(1, "batch")), name, briefTTL)
-	h.ok(err, "a registered agent gets leases that are not live")
-	d.brief = append(batch, leading, consuming)
+	briefly(func(ttl time.Duration) (err error) {
+		d.brief, err = h.a.AcquirePartitionLeases(h.ctx, list(key(0, "batch"), key(1, "batch")), name, ttl)
+		return err
+	})
+	d.brief = append(d.brief, leading, consuming)
 
-	h.acquireFor(key(1, ""), name, briefTTL)
+	briefLease(key(1, ""), name)
 	renewed := h.acquireFor(key(1, ""), name, 24*time.Hour)
-	released, orphaned := h.acquireFor(key(1, "released"), name, briefTTL), h.acquireFor(key(1, "orphaned"), leaver, briefTTL)
+	released, orphaned := briefLease(key(1, "released"), name), briefLease(key(1, "orphaned"), leaver)
 	h.release(released)
 	h.deregister(leaver)
 	d.terms = append(list(renewed, released, orphaned), d.brief...)

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -81,12 +82,31 @@ func endedOnSlowClock(h *harness) {
 	}
 }
 
+// acquireInTime makes an acquire with a short TTL on the store's own clock. One that is held up for
+// longer than its TTL may rightly be ErrUnavailable, and is made again with twice the TTL. It returns
+// the TTL that was granted, once no more than short is left of it.
+func (h *harness) acquireInTime(short time.Duration, acquire func(ttl time.Duration) error) (time.Duration, error) {
+	for d := short; ; d *= 2 {
+		began := time.Now()
+		if err := acquire(d); !errors.Is(err, metastore.ErrUnavailable) || time.Since(began) < d-tick {
+			h.sleep(d - short)
+			return d, err
+		}
+		h.sleep(d) // so that the next try is no renewal
+	}
+}
+
 func abandonedOnRealClock(h *harness) {
 	const short = 200 * time.Millisecond
 	h.connect()
 	h.setUp(1)
-	first := h.acquireFor(leader, alice, short)
-	equal(h, short, first.ExpiresAt.Sub(first.AcquiredAt), "a grant reads the store's clock once")
+	var first metastore.PartitionLease
+	granted, err := h.acquireInTime(short, func(d time.Duration) (err error) {
+		first, err = h.a.AcquirePartitionLease(h.ctx, leader, alice, d)
+		return err
+	})
+	h.ok(err, "a registered agent gets a lease that is not live")
+	equal(h, granted, first.ExpiresAt.Sub(first.AcquiredAt), "a grant reads the store's clock once")
 	next, err := h.b.AcquirePartitionLease(h.ctx, leader, bob, time.Hour)
 	if err != nil { // a slow store may already have let it expire
 		h.held(err, first, "another's live lease is refused")
@@ -95,7 +115,7 @@ func abandonedOnRealClock(h *harness) {
 		next, err = h.b.AcquirePartitionLease(h.ctx, leader, bob, time.Hour)
 	}
 	h.ok(err, "an abandoned lease is free once its TTL has passed")
-	equal(h, 2, next.Epoch, "a failover gives the next epoch")
+	equal(h, first.Epoch+1, next.Epoch, "a failover gives the next epoch")
 	require.False(h, next.AcquiredAt.Before(first.ExpiresAt), "terms do not overlap: %+v, then %+v", first, next)
 }
 

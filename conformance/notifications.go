@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -71,12 +72,21 @@ func waitsEnd(h *harness) {
 	if took := time.Since(began); took < wait/2 {
 		h.Errorf("a wait with no notification lasts its time, but one of %v returned after %v", wait, took)
 	}
-	ctx, cancel := context.WithTimeout(h.ctx, wait)
-	defer cancel()
-	h.is(errOf(h.b.AwaitNotification(ctx, channel, "last", time.Minute)), context.DeadlineExceeded, "a wait ends with its context")
-	if took := time.Since(began); took > time.Minute/2 {
-		h.Errorf("a wait ends with its context, but one with a deadline of %v took %v", wait, took)
+	// A deadline that comes during a slow read, and so before the wait, may be ErrUnavailable as well.
+	for deadline := wait; deadline < 10*time.Second; deadline *= 2 {
+		began = time.Now()
+		ctx, cancel := context.WithTimeout(h.ctx, deadline)
+		_, err = h.b.AwaitNotification(ctx, channel, "last", time.Minute)
+		cancel()
+		if took := time.Since(began); took > time.Minute/2 {
+			h.Errorf("a wait ends with its context, but one with a deadline of %v took %v", deadline, took)
+			h.FailNow()
+		}
+		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, metastore.ErrUnavailable) {
+			break
+		}
 	}
+	h.is(err, context.DeadlineExceeded, "a wait ends with its context")
 }
 
 func waitersAreReached(h *harness) {
