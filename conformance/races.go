@@ -173,7 +173,7 @@ func (a *arena) contend(r rival, at place, expected []int) {
 				a.FailNow()
 			}
 		}
-		if t.blocked != "" && !a.holdsLock(at) {
+		if a.mayHaveStalled(t, at) {
 			continue
 		}
 		// After a cut, strays are the new connection's. A held call that gave up has shown nothing.

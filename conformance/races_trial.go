@@ -27,7 +27,7 @@ type arena struct {
 	origin time.Duration
 	// enrolled holds the agents that are registered once for all the trials that leave them alone.
 	enrolled map[string]bool
-	// waits counts, for each place, the trials in which a rival seemed blocked by the held call.
+	// waits counts, for each place, the trials in a row in which a rival seemed blocked by the held call.
 	waits map[place]int
 }
 
@@ -208,8 +208,11 @@ func (a *arena) move(t *attempt, c action, by actor, at place, pace time.Duratio
 	if a.networked {
 		ticks += 200
 	}
-	if a.holdsLock(at) {
+	switch {
+	case a.holdsLock(at):
 		ticks = ticks/50 + 4*pace/time.Millisecond
+	case a.waits[at] > 0 && !a.networked:
+		ticks /= 4 // most places in the process do hold a lock
 	}
 	result := a.start(c, by)
 	ticker := time.NewTicker(time.Millisecond)
@@ -229,8 +232,20 @@ func (a *arena) move(t *attempt, c action, by actor, at place, pace time.Duratio
 	return <-result
 }
 
-// holdsLock takes one long wait for a lock in the process. A server may have stalled, so there it takes two.
-func (a *arena) holdsLock(at place) bool { return a.waits[at] > 1 || a.waits[at] > 0 && !a.networked }
+// holdsLock takes two waits in a row for a lock. After one, the server or the rival may only have stalled.
+func (a *arena) holdsLock(at place) bool { return a.waits[at] > 1 }
+
+// mayHaveStalled reports whether a trial must be repeated, because it let go early at a place that is
+// not known to hold a lock. If the rival got through, it forgets the wait of the trial before.
+func (a *arena) mayHaveStalled(t *attempt, at place) bool {
+	if a.holdsLock(at) {
+		return false
+	}
+	if t.blocked == "" {
+		delete(a.waits, at)
+	}
+	return t.blocked != ""
+}
 
 // awaitRecovery waits until the held handle has replaced a connection that it lost.
 func (a *arena) awaitRecovery() {

@@ -18,7 +18,7 @@ func longTrimIsFencedThroughout(h *harness) {
 	}
 	a := h.newArena(contest{method: method, setup: setup})
 	others, pace := a.prepare(0, false)
-	for step := 1; ; step++ {
+	for step := 1; ; {
 		h.ok(a.act(acquires(alice, leader, ttl), others).err, "a free lease is granted")
 		caller := others.fork()
 		caller.Store, caller.ctx = a.held, steppingContext{h.ctx, a.step}
@@ -51,11 +51,18 @@ func longTrimIsFencedThroughout(h *harness) {
 				a.describe(at), len(seen.items), pastOneTransaction, len(left.items))
 			h.FailNow()
 		}
-		if len(left.items) < pastOneTransaction {
-			return
-		}
 		if errors.Is(t.held.err, metastore.ErrUnavailable) {
 			a.awaitRecovery()
+		}
+		again := a.mayHaveStalled(t, at)
+		if len(left.items) < pastOneTransaction {
+			if !again {
+				return
+			}
+			others, pace = a.prepare(0, false)
+		}
+		if !again {
+			step++
 		}
 	}
 }
