@@ -62,10 +62,14 @@ func (h *harness) opening(dsn string) namedExercise {
 	}}}
 }
 
-// callAtOnce makes calls that the network fails, under a context that ends, and judges them.
-func (h *harness) callAtOnce(ctx context.Context, s *metastore.Store, all []namedExercise, circumstance string) {
+// callAtOnce makes calls that the network fails, and judges them. Each has a deadline of its own, since
+// on a busy machine a shared one can pass before they begin, and then none would reach the backend.
+func (h *harness) callAtOnce(deadline time.Duration, s *metastore.Store, all []namedExercise, circumstance string) {
 	h.Helper()
+	h.watchdog.allow(deadline)
 	h.noBreaches(race(len(all), func(i int) error {
+		ctx, cancel := context.WithTimeout(h.ctx, deadline)
+		defer cancel()
 		return errOf(h.judge(ctx, all[i].name+", "+circumstance, all[i].exercise, all[i].begin(ctx, s)))
 	})...)
 }
@@ -123,9 +127,7 @@ func serverRefuses(h *harness) {
 	defer func() { _ = s.Close() }() // it may fail
 	all := append(h.prepareAll(slices.Concat(e.readsAndWrites(), e.refusals)), h.opening(dsn))
 	h.refuse(p)
-	ctx, cancel := h.withDeadline(retryAllowance)
-	defer cancel()
-	h.callAtOnce(ctx, s, all, circumstance)
+	h.callAtOnce(retryAllowance, s, all, circumstance)
 	h.closesInTime(s, circumstance)
 }
 
@@ -147,9 +149,7 @@ func frozenServerHoldsNothing(h *harness) {
 		pending[i] = x.begin(unbounded, s)
 	}
 	h.sleep(shortDeadline / 3)
-	bounded, stop := h.withDeadline(shortDeadline)
-	defer stop()
-	h.callAtOnce(bounded, s, hurried, "with a deadline, the server frozen and other calls waiting")
+	h.callAtOnce(shortDeadline, s, hurried, "with a deadline, the server frozen and other calls waiting")
 	cancel()
 	h.noBreaches(race(len(patient), func(i int) error {
 		return errOf(h.judge(unbounded, patient[i].name+", cancelled with the server frozen", patient[i].exercise, pending[i]))
@@ -167,9 +167,7 @@ func handleRecovers(h *harness) {
 	during := func(circumstance string, begin func() (end func())) {
 		all := h.prepareAll(e.readsAndWrites())
 		defer begin()()
-		ctx, cancel := h.withDeadline(shortDeadline)
-		defer cancel()
-		h.callAtOnce(ctx, s, all, circumstance)
+		h.callAtOnce(shortDeadline, s, all, circumstance)
 	}
 	during("with the server gone", func() func() {
 		disconnect(p)
@@ -227,10 +225,10 @@ func openKeepsSecrets(h *harness) {
 		variants["a password"] = scheme + "://user:" + secret + "@" + dsn[from:]
 		variants["a password that is not escaped properly"] = scheme + "://user:" + secret + "%zz@" + dsn[from:]
 	}
-	ctx, cancel := h.withDeadline(time.Second)
-	defer cancel()
 	names := slices.Sorted(maps.Keys(variants))
 	h.noBreaches(race(len(names), func(i int) error {
+		ctx, cancel := h.withDeadline(time.Second)
+		defer cancel()
 		what, c := "Open, with "+names[i]+" and the server gone", h.opening(variants[names[i]]).begin(ctx, nil)
 		if !closedWithin(c.done, time.Second+promptly) {
 			return notPrompt(what)

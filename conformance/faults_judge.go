@@ -21,9 +21,11 @@ type waits struct {
 	// recovery is for a handle to work again once the network does, closing for Close with the server
 	// out of reach, and settling for a clean-up in the background.
 	recovery, closing, settling time.Duration
+	// lock is how long a held request of a long call waits for a rival, which the call may rightly be blocking.
+	lock time.Duration
 }
 
-var defaultWaits = waits{recovery: 45 * time.Second, closing: 30 * time.Second, settling: 10 * time.Second}
+var defaultWaits = waits{recovery: 45 * time.Second, closing: 30 * time.Second, settling: 10 * time.Second, lock: time.Second}
 
 const (
 	ruleUnavailable = "a call that the network fails is ErrUnavailable, or else gives its right answer"

@@ -158,7 +158,7 @@ func TestEveryKindOfNetworkBugIsCaught(t *testing.T) {
 		run(m.name, func(t *testing.T) {
 			cfg := configure(nil)
 			// Some mutants are caught by a wait that runs out. The steps before that must still fit on a busy machine.
-			cfg.waits = waits{recovery: 20 * time.Second, closing: time.Second, settling: time.Second}
+			cfg.waits = waits{recovery: 20 * time.Second, closing: time.Second, settling: time.Second, lock: time.Minute}
 			result := resultOf(t, m.caughtBy, diallerDSN("me:pa55-word@"+server, m.bug), cfg)
 			requireOutcome(t, Failed, m.phrase, result)
 			assert.NotContains(t, result.Message, "pa55-word")

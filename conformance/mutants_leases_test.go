@@ -88,8 +88,7 @@ var leaseMutants = []mutant{
 	}},
 	{"RealClockStandsStill", "Expiry/AbandonedLeaseIsFreedOnTheRealClock", "abandoned lease is free", func(b *broken) {
 		if b.realClock {
-			stopped := time.Now()
-			b.calls = b.at(func() time.Time { return stopped })
+			b.calls = b.at(func() time.Time { return start })
 		}
 	}},
 	{"InjectedClockIsIgnored", "Expiry/LeaseIsLiveUntilExactlyExpiresAt", "ExpiresAt", func(b *broken) {

@@ -22,8 +22,6 @@ const (
 	leastPage = 2 << 10
 	// removals is how many of a list's first items may be deleted while it is read.
 	removals = 2
-	// lockWait is how long a held request waits for a rival, which the call may rightly be blocking.
-	lockWait = time.Second
 )
 
 func (h *harness) hasProxy() bool {
@@ -91,7 +89,7 @@ func (l longList[T]) check(h *harness) {
 	var err error
 	requests, removed, mark := 0, 0, 0
 	if h.hasProxy() {
-		requests = h.interleave(lockWait, func(s *metastore.Store) { got, err = l.read(h.ctx, s) }, func(received int) error {
+		requests = h.interleave(h.cfg.waits.lock, func(s *metastore.Store) { got, err = l.read(h.ctx, s) }, func(received int) error {
 			if l.remove == nil || removed == removals || received < mark+leastPage {
 				return nil
 			}
@@ -135,7 +133,7 @@ func (h *harness) trimIsFencedPastAPage(all []metastore.SegmentInfo, lease metas
 	var seen []metastore.SegmentInfo
 	var trimErr error
 	deposed := false
-	h.interleave(lockWait, func(s *metastore.Store) {
+	h.interleave(h.cfg.waits.lock, func(s *metastore.Store) {
 		_, trimErr = s.DeleteSegmentsBefore(h.ctx, orders, 0, last.EndOffset+1, lease.Fence())
 	}, func(int) (err error) {
 		if deposed {

@@ -111,8 +111,10 @@ func TestLostRepliesCatchEveryResend(t *testing.T) {
 }
 
 func TestATrimThatFencesOnlyItsFirstStepIsCaught(t *testing.T) {
+	cfg := configure(nil)
+	cfg.waits.lock = time.Minute // the mutant holds no lock, so a rival that is late is only slow
 	result := record("", "", func(r reporter) {
-		subject{}.run(t.Context(), r, configure(nil), wiredDSN(t, func(b *broken) {
+		subject{}.run(t.Context(), r, cfg, wiredDSN(t, func(b *broken) {
 			b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 				first, err := b.sound.trim(topic, id, min(before, 1000), f)
 				if err != nil {

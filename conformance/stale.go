@@ -71,7 +71,7 @@ func cutOffHandleIsNotStale(h *harness) {
 // membersAreNotStale reads through each member that the DSN lists, straight after a write. The suite
 // cannot hold back a server's replication, so it can only repeat the race.
 func membersAreNotStale(h *harness) {
-	const repeats = 10
+	const firstWrites, repeats = 30, 10
 	if h.inProcess() {
 		h.notChecked(inProcessReason)
 	}
@@ -90,7 +90,7 @@ func membersAreNotStale(h *harness) {
 		h.notChecked("reads from a follower show only on a cluster, and the DSN does not list two members that each open")
 	}
 	// The first writes depend on no read, since stale reads would fail the setup below under another rule.
-	for n := range repeats {
+	for n := range firstWrites {
 		agent := metastore.AgentInfo{ID: racer(n)}
 		h.ok(h.a.RegisterAgent(h.ctx, agent), "an agent registers")
 		h.noBreaches(race(len(members), func(i int) error {
