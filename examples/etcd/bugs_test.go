@@ -221,18 +221,29 @@ func guardedByEpoch(write func(request) bool) bug {
 	})
 }
 
-// expiring gives a kind of key one of etcd's own leases, so that the server deletes it.
+// expiring gives a kind of key one of etcd's own leases, so that the server deletes it. The TTL runs from
+// Close, as if the handle had kept the key alive, so that it cannot end while a case still sets up.
 func expiring(write func(request) bool, kind string, ttl func(request) time.Duration) bug {
-	return intercept(func(r request) (*pb.TxnResponse, error) {
-		if write(r) {
-			native, err := r.b.client.Grant(r.ctx, int64(ttl(r)/time.Second)+1)
-			if err != nil {
-				return nil, err
+	return func(b *broken) {
+		var mu sync.Mutex
+		ttls := map[string]time.Duration{}
+		rewrite(write, func(r request) {
+			mu.Lock()
+			defer mu.Unlock()
+			ttls[string(r.put(kind).Key)] = ttl(r)
+		})(b)
+		b.close = func() error {
+			mu.Lock()
+			defer mu.Unlock()
+			for key, d := range ttls {
+				// A key that is missed, or gone by now, only leaves the suite less to find.
+				if native, err := b.client.Grant(context.Background(), int64(d/time.Second)+1); err == nil {
+					_, _ = b.client.Put(context.Background(), key, "", clientv3.WithIgnoreValue(), clientv3.WithLease(native.ID))
+				}
 			}
-			r.put(kind).Lease = int64(native.ID)
+			return b.backend.Close()
 		}
-		return r.send()
-	})
+	}
 }
 
 var (

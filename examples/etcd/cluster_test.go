@@ -21,9 +21,11 @@ func startCluster(t *testing.T) string {
 		advertise = append(advertise, slowLink(t, listen[i]))
 		cluster = append(cluster, fmt.Sprintf("%d=http://%s", i, advertise[i]))
 	}
+	// With the default of a second, a busy machine causes elections, which fail the writes under way.
+	const patience = "--election-timeout=6000"
 	var members []*server
 	for i := range 3 {
-		members = append(members, launchMember(t, fmt.Sprint(i), listen[i], advertise[i], strings.Join(cluster, ",")))
+		members = append(members, launchMember(t, fmt.Sprint(i), listen[i], advertise[i], strings.Join(cluster, ","), patience))
 	}
 	for _, member := range members {
 		require.NoError(t, member.await(t.Context()))

@@ -40,7 +40,7 @@ func startServer(t testing.TB) *server {
 
 // launchMember starts a member of a cluster, which listens for the others on one address and is
 // known to them by another. It does not wait, because no member answers before most have started.
-func launchMember(t testing.TB, name, listen, advertise, cluster string) *server {
+func launchMember(t testing.TB, name, listen, advertise, cluster string, flags ...string) *server {
 	program := os.Getenv(programVariable)
 	if program == "" {
 		t.Skipf("no etcd: run make test, or set %s to the path of the etcd program", programVariable)
@@ -49,6 +49,7 @@ func launchMember(t testing.TB, name, listen, advertise, cluster string) *server
 	s.command = []string{program, "--name=" + name, "--data-dir=" + filepath.Join(s.dir, "data"),
 		"--listen-client-urls=http://" + s.address, "--advertise-client-urls=http://" + s.address,
 		"--listen-peer-urls=http://" + listen, "--initial-advertise-peer-urls=http://" + advertise, "--initial-cluster=" + cluster}
+	s.command = append(s.command, flags...)
 	require.NoError(t, s.launch())
 	t.Cleanup(s.kill)
 	return s
