@@ -106,6 +106,9 @@ func abandonedOnRealClock(h *harness) {
 		return err
 	})
 	h.ok(err, "a registered agent gets a lease that is not live")
+	if granted == short { // a try that was too slow may have used an epoch
+		equal(h, 1, first.Epoch, "the first grant has the epoch 1")
+	}
 	equal(h, granted, first.ExpiresAt.Sub(first.AcquiredAt), "a grant reads the store's clock once")
 	next, err := h.b.AcquirePartitionLease(h.ctx, leader, bob, time.Hour)
 	if err != nil { // a slow store may already have let it expire
