@@ -97,6 +97,8 @@ type broken struct {
 	realClock bool
 	// notes is shared by the store's handles.
 	notes *notes
+	// load, if a bug sets it, makes the handle a SegmentLoader.
+	load func(run []ms.SegmentInfo, f ms.Fence) (int, error)
 	// wire is the way to the store's server, if it has one.
 	wire *wire
 }
@@ -165,6 +167,9 @@ func brokenDSNWith(infect bug, plain, clocked bool) string {
 		infect(b)
 		if plain {
 			return struct{ ms.MetadataStore }{b}, nil
+		}
+		if b.load != nil {
+			return loader{b}, nil
 		}
 		return b, nil
 	})

@@ -20,7 +20,7 @@ type mutant struct {
 	bug                    bug
 }
 
-var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants, logMutants, boundsMutants)
+var mutants = slices.Concat(leaseMutants, recordMutants, pagingMutants, logMutants, boundsMutants, loaderMutants)
 
 func verdictOn(t *testing.T, infect bug, name string) Result {
 	return verdictAt(t, brokenDSN(infect, false), name)
