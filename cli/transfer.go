@@ -57,7 +57,10 @@ func (a *app) move(ctx context.Context, opts transfer.Options, run func(transfer
 		}
 	}
 	bar := progress{out: a.errOut}
-	opts.Progress = bar.update
+	opts.Progress = func(phase string, done, total int64) {
+		result.repaired = result.repaired || phase == "repairing"
+		bar.update(phase, done, total)
+	}
 	pastWatermark := false
 	opts.Warn = func(warning error) {
 		result.Warnings = append(result.Warnings, warning.Error())
@@ -66,7 +69,6 @@ func (a *app) move(ctx context.Context, opts transfer.Options, run func(transfer
 	result.Summary, err = run(opts)
 	bar.clear()
 	if err == nil {
-		result.repaired = opts.Repair && len(result.Warnings) > 0
 		for _, warning := range result.Warnings {
 			fmt.Fprintln(a.errOut, "warning:", printable(warning))
 		}

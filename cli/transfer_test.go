@@ -1,10 +1,12 @@
 package cli_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/testing/testenv"
@@ -40,6 +42,17 @@ func TestImportWarnsOfStuckPartitionsRepairsThemAndBumpsEpochs(t *testing.T) {
 	assert.Regexp(t, `(?s)warning: .*2 partition\(s\).*--repair --replace`, plain.errOut)
 	assert.Contains(t, importWith("--repair", "--replace", "--yes", "--bump-epochs=1000").ok(t), "4 segment(s) and 4 offset(s), with repairs")
 	assert.EqualValues(t, 1004, testenv.NextEpoch(t, restored, metastore.LeaseKey{Topic: "orders"}))
+}
+
+func TestAWarningIsNotCalledARepair(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	_, err := g.store.DeleteSegmentsBefore(t.Context(), "t", 0, 200, metastore.Unfenced)
+	require.NoError(t, err)
+	file := g.run("export").ok(t)
+	newGroup(t, testenv.Memory.DSN(t)).meddle(func(context.Context, string) error { return nil }) // and so without start offsets
+	imported := runWith(t.Context(), file, "import", "-", "--repair", "--replace", "--yes")
+	assert.Contains(t, imported.ok(t), "Imported and verified")
+	assert.Contains(t, imported.errOut, "warning: 1 start offset(s) are left behind")
 }
 
 func TestNoErrorRepeatsAHugeInput(t *testing.T) {

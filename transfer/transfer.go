@@ -57,7 +57,7 @@ type Options struct {
 	// Warn, if not nil, is told of what is no failure but needs attention.
 	Warn func(warning error)
 	// Progress, if not nil, is called now and then with the records done in a phase, such as
-	// "writing". total is 0 where it is not known.
+	// "writing". total is 0 where it is not known. There is a phase "repairing" only if Repair changes something.
 	Progress func(phase string, done, total int64)
 }
 
