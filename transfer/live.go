@@ -16,7 +16,7 @@ import (
 //  2. The start offsets and the watermarks. Every segment below a watermark is stored by then.
 //  3. The segments, into a spool. One list shows no gap or overlap that was not there. Each page begins
 //     with the last offset of the page before, and so shows what has been merged or trimmed in between.
-//  4. The start offsets again, which account for what was trimmed before it was read, and the epochs.
+//  4. The start offsets and the watermarks again, which account for what was trimmed meanwhile, and the epochs.
 //
 // The segments may then run past the watermarks, which are repaired.
 
@@ -77,7 +77,7 @@ func (t *liveTopic) read(ctx context.Context) error {
 		return nil
 	})
 	if err == nil {
-		t.starts, t.watermarks, err = t.readBounds(ctx)
+		t.starts, t.watermarks, err = readBounds(ctx, t.store, t.topic)
 	}
 	for partition := int32(0); partition < t.topic.PartitionCount && err == nil; partition++ {
 		err = t.readSegments(ctx, partition)
@@ -85,11 +85,17 @@ func (t *liveTopic) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	starts, watermarks, err := t.readBounds(ctx)
+	starts, watermarks, err := readBounds(ctx, t.store, t.topic)
 	if err != nil {
 		return err
 	}
 	t.inUse = t.inUse || !maps.Equal(starts, t.starts) || !maps.Equal(watermarks, t.watermarks)
+	// ListBounds may read a watermark before its start offset, and a trim in between can pass it.
+	for partition, start := range t.starts {
+		if reached := min(start, watermarks[partition]); reached > t.watermarks[partition] {
+			t.watermarks[partition] = reached
+		}
+	}
 	t.followTrims(starts)
 	if t.epoch, err = highestEpoch(ctx, t.store, t.topic); err != nil {
 		return err
@@ -99,21 +105,6 @@ func (t *liveTopic) read(ctx context.Context) error {
 		return fmt.Errorf("%w: topic %q was deleted and made again meanwhile; run again", ErrChanged, now.Name)
 	}
 	return err
-}
-
-// readBounds returns the start offsets and the watermarks that are above 0.
-func (t *liveTopic) readBounds(ctx context.Context) (starts, watermarks map[int32]int64, err error) {
-	into := func(offsets map[int32]int64) func(record) error {
-		return func(r record) error {
-			offsets[r.Partition] = r.Offset
-			return nil
-		}
-	}
-	starts, watermarks = map[int32]int64{}, map[int32]int64{}
-	if err = emitStarts(ctx, t.store, t.topic, into(starts)); err == nil {
-		err = emitWatermarks(ctx, t.store, t.topic, into(watermarks))
-	}
-	return starts, watermarks, err
 }
 
 func (t *liveTopic) readSegments(ctx context.Context, partition int32) error {
@@ -178,14 +169,7 @@ func (t *liveTopic) emit(plan *repairs, emit func(record) error) error {
 
 // emitLog emits all that was read but the committed offsets.
 func (t *liveTopic) emitLog(emit func(record) error) error {
-	err := emit(topicRecordOf(t.topic, t.epoch))
-	if err == nil {
-		err = emitByPartition(startRecord, t.topic.Name, t.starts, emit)
-	}
-	if err == nil {
-		err = emitByPartition(watermarkRecord, t.topic.Name, t.watermarks, emit)
-	}
-	if err != nil {
+	if err := emitHead(topicRecordOf(t.topic, t.epoch), t.starts, t.watermarks, emit); err != nil {
 		return err
 	}
 	pages, done := t.pages, 0

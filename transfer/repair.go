@@ -36,14 +36,14 @@ func (f *finding) add(r record) {
 
 // warn takes a format with a %d for the count. kind, if not nil, is wrapped.
 func (f *finding) warn(opts Options, kind error, format string) {
-	if f.count == 0 || opts.Warn == nil {
+	if f.count == 0 {
 		return
 	}
 	warning := fmt.Errorf(format+", starting with %s of topic %q", f.count, f.first.describe(), f.first.Topic)
 	if kind != nil {
 		warning = fmt.Errorf("%w: %w", kind, warning)
 	}
-	opts.Warn(warning)
+	opts.warn(warning)
 }
 
 const leftOut = "left out %d segment(s) that lie past a watermark and do not run on from it"

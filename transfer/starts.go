@@ -22,16 +22,6 @@ func putStart(ctx context.Context, to *metastore.Store, r record) error {
 	return err
 }
 
-func emitStarts(ctx context.Context, store *metastore.Store, t metastore.Topic, emit func(record) error) error {
-	bounds, err := store.ListBounds(ctx, t.Name)
-	for _, b := range bounds {
-		if err == nil && b.StartOffset > 0 && b.Partition < t.PartitionCount { // The topic may have grown since it was read.
-			err = emit(record{Type: startRecord, Topic: t.Name, Partition: b.Partition, Offset: b.StartOffset})
-		}
-	}
-	return err
-}
-
 // keepsStarts reports whether a store has start offsets. Any name serves for asking.
 func keepsStarts(ctx context.Context, store *metastore.Store) (bool, error) {
 	_, err := store.StartOffset(ctx, startMarker, 0)

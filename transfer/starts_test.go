@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"testing"
 
@@ -105,4 +106,50 @@ func TestABackendWithoutStartOffsetsIsStillCopiedToAndFrom(t *testing.T) {
 		assert.Zero(t, summary.StartOffsets)
 		assert.Equal(t, testenv.Read(t, ends[0]), testenv.Read(t, ends[1]))
 	}
+}
+
+type callCounts map[string]int
+
+func (c callCounts) StoreCall(ctx context.Context, _, op string) (context.Context, func(error)) {
+	c[op]++
+	return ctx, func(error) {}
+}
+
+func TestEachReadingOfATopicListsItsPartitionsOnce(t *testing.T) {
+	for _, live := range []bool{false, true} { // Either way, an export reads the bounds at two moments.
+		calls := callCounts{}
+		_, err := transfer.Export(t.Context(), metastore.New(trimmed(t), metastore.WithObserver(calls)), io.Discard, transfer.Options{AllowLive: live})
+		require.NoError(t, err)
+		assert.Equal(t, 2, calls["ListBounds"]+calls["ListPartitions"], "live: %t", live)
+	}
+}
+
+// trimmedMidList has no ListBounds, so its watermarks are read before its start offsets. In between, the
+// first time, partition 0 is appended to and trimmed whole.
+type trimmedMidList struct {
+	*metastore.Store
+	done bool
+}
+
+func (*trimmedMidList) ListBounds(context.Context, string) ([]metastore.Bounds, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (s *trimmedMidList) ListPartitions(ctx context.Context, topic string) ([]metastore.Partition, error) {
+	partitions, err := s.Store.ListPartitions(ctx, topic)
+	if err == nil && !s.done {
+		s.done = true
+		appendErr := s.AppendSegment(ctx, span(0, 30, 39), metastore.Unfenced)
+		_, err = s.DeleteSegmentsBefore(ctx, topic, 0, 40, metastore.Unfenced)
+		err = errors.Join(appendErr, err)
+	}
+	return partitions, err
+}
+
+func TestALiveCopyHasNoWatermarkBelowItsStartOffset(t *testing.T) {
+	to := memory.New()
+	require.NoError(t, copyWith(t, metastore.New(&trimmedMidList{Store: trimmed(t)}), to, transfer.Options{AllowLive: true}))
+	bounds, err := to.ListBounds(t.Context(), "log")
+	require.NoError(t, err)
+	assert.Equal(t, metastore.Bounds{Topic: "log", StartOffset: 40, HighWatermark: 40}, bounds[0])
 }

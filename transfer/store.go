@@ -59,11 +59,9 @@ func emitTopic(ctx context.Context, store *metastore.Store, t metastore.Topic, e
 	if err != nil {
 		return err
 	}
-	if err = emit(topicRecordOf(t, epoch)); err == nil {
-		err = emitStarts(ctx, store, t, emit)
-	}
+	starts, watermarks, err := readBounds(ctx, store, t)
 	if err == nil {
-		err = emitWatermarks(ctx, store, t, emit)
+		err = emitHead(topicRecordOf(t, epoch), starts, watermarks, emit)
 	}
 	for partition := int32(0); partition < t.PartitionCount && err == nil; partition++ {
 		err = emitSegments(ctx, store, t.Name, partition, emit)
@@ -74,12 +72,32 @@ func emitTopic(ctx context.Context, store *metastore.Store, t metastore.Topic, e
 	return emitOffsets(ctx, store, t, emit)
 }
 
-func emitWatermarks(ctx context.Context, store *metastore.Store, t metastore.Topic, emit func(record) error) error {
-	partitions, err := store.ListPartitions(ctx, t.Name)
-	for _, p := range partitions {
-		if err == nil && p.HighWatermark > 0 && p.ID < t.PartitionCount { // a live topic may have grown
-			err = emit(record{Type: watermarkRecord, Topic: t.Name, Partition: p.ID, Offset: p.HighWatermark})
+// readBounds returns the start offsets and the watermarks that are above 0, by partition.
+func readBounds(ctx context.Context, store *metastore.Store, t metastore.Topic) (starts, watermarks map[int32]int64, err error) {
+	bounds, err := store.ListBounds(ctx, t.Name)
+	starts, watermarks = map[int32]int64{}, map[int32]int64{}
+	for _, b := range bounds {
+		if b.Partition >= t.PartitionCount { // The topic has grown since it was read.
+			continue
 		}
+		if b.StartOffset > 0 {
+			starts[b.Partition] = b.StartOffset
+		}
+		if b.HighWatermark > 0 {
+			watermarks[b.Partition] = b.HighWatermark
+		}
+	}
+	return starts, watermarks, err
+}
+
+// emitHead emits what comes before a topic's segments.
+func emitHead(topic record, starts, watermarks map[int32]int64, emit func(record) error) error {
+	err := emit(topic)
+	if err == nil {
+		err = emitByPartition(startRecord, topic.Topic, starts, emit)
+	}
+	if err == nil {
+		err = emitByPartition(watermarkRecord, topic.Topic, watermarks, emit)
 	}
 	return err
 }
