@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/member"
 	"github.com/metastore/metastore/internal/optional"
@@ -25,7 +27,8 @@ import (
 
 const (
 	// moverTTL is how long a command that is killed outright keeps a partition from its group.
-	moverTTL = 5 * time.Second
+	// On a store that takes longer than that to answer an acquire, the TTL grows up to maxMoverTTL.
+	moverTTL, maxMoverTTL = 5 * time.Second, 30 * time.Second
 	// moverGroup is the group of which the command's agent is a member. It names no topic, so it takes no
 	// share from anybody. Being a member has coordinators deregister it if the command never does.
 	moverGroup = "metastore/offsets-command"
@@ -54,6 +57,8 @@ type move struct {
 	shift *int64
 	// unindexed means that there are records but no segments, so that Earliest is only a lower bound.
 	unindexed bool
+	// sent means that a commit was sent, which may have applied even if it failed.
+	sent bool
 }
 
 func (m *move) key() metastore.LeaseKey {
@@ -132,13 +137,14 @@ type mover struct {
 
 	mu     sync.Mutex
 	held   map[metastore.LeaseKey]metastore.PartitionLease
+	ttl    time.Duration
 	fenced bool // it has ended somebody's lease
 }
 
 // applyMoves commits the moves, which are all of one group, and marks those that it knows to have applied.
 func (a *app) applyMoves(ctx context.Context, store *metastore.Store, moves []*move, force bool) (err error) {
 	const name = "metastore-offsets"
-	v := &mover{store: store, id: name + "-" + strings.ToLower(rand.Text()[:10]), force: force}
+	v := &mover{store: store, id: name + "-" + strings.ToLower(rand.Text()[:10]), force: force, ttl: moverTTL}
 	self := member.Member{ID: v.id, Name: name, ConsumerGroup: moverGroup, Timeout: metastore.HeartbeatTimeout}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
@@ -146,6 +152,9 @@ func (a *app) applyMoves(ctx context.Context, store *metastore.Store, moves []*m
 		err = errors.Join(err, store.DeregisterAgent(ctx, v.id))
 		if v.fenced {
 			restart := "Each starts again at its new offset."
+			if err != nil {
+				restart = "Each starts again at its committed offset."
+			}
 			if store.Notify(ctx, member.GroupChannel(moves[0].Group), member.RenewPrefix+rand.Text()) != nil {
 				restart = "Each starts again after its next commit, or an idle one within half its LeaseTTL."
 			}
@@ -168,7 +177,48 @@ func (a *app) applyMoves(ctx context.Context, store *metastore.Store, moves []*m
 	if held, ok := errors.AsType[*metastore.LeaseHeldError](err); ok {
 		return refuseHeld(ctx, store, held.Lease)
 	}
+	if wasInterrupted(ctx, err) {
+		return errInterrupted
+	}
 	return err
+}
+
+// errInterrupted replaces the error of a call that an interrupt cut short, which would blame the store.
+var errInterrupted = errors.New("interrupted")
+
+func wasInterrupted(ctx context.Context, err error) bool {
+	return ctx.Err() != nil && errors.Is(err, context.Canceled)
+}
+
+// moving is onStore for a command that calls applyMoves. It reports an interrupt that comes before that call.
+func (a *app) moving(run func(ctx context.Context, store *metastore.Store, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		err := a.onStore(run)(command, args)
+		if wasInterrupted(command.Context(), err) && !errors.Is(err, errInterrupted) {
+			return fmt.Errorf("%w, so no offset was moved", errInterrupted)
+		}
+		return err
+	}
+}
+
+// describeUnapplied returns lines to add to an error of applyMoves, which say what it left undone.
+func describeUnapplied(moves []*move) (lines string) {
+	var unmoved, unsure []string
+	for _, m := range moves {
+		switch name := fmt.Sprintf("%s/%d", m.Topic, m.Partition); {
+		case !m.sent:
+			unmoved = append(unmoved, name)
+		case !m.Applied:
+			unsure = append(unsure, name)
+		}
+	}
+	if len(unmoved) > 0 {
+		lines += "\nNot moved: " + some(unmoved, ", ")
+	}
+	if len(unsure) > 0 {
+		lines += "\nPerhaps moved, by a commit that was not confirmed: " + some(unsure, ", ") + "; see 'metastore offsets list'"
+	}
+	return cmp.Or(lines, "\nEvery offset was moved before that")
 }
 
 // forgetKilledMovers deregisters the agents of earlier runs that were killed, for stores where no
@@ -206,7 +256,8 @@ func (v *mover) apply(ctx context.Context, m *move) error {
 		if err = m.readOld(ctx, v.store); err == nil && m.shift != nil {
 			err = v.reshift(ctx, m)
 		}
-		if err == nil {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			m.sent = true
 			err = v.store.CommitOffset(ctx, metastore.ConsumerOffset{
 				ConsumerGroup: m.Group, Topic: m.Topic, Partition: m.Partition, Offset: m.New, Metadata: m.metadata,
 			}, lease.Fence())
@@ -234,7 +285,7 @@ func (v *mover) reshift(ctx context.Context, m *move) error {
 // it at a random fraction of a round trip, so that even a holder much nearer the store loses in the end.
 func (v *mover) take(ctx context.Context, key metastore.LeaseKey, deadline time.Time) (metastore.PartitionLease, error) {
 	sent := time.Now()
-	lease, err := v.store.AcquirePartitionLease(ctx, key, v.id, moverTTL)
+	lease, err := v.acquire(ctx, key)
 	roundTrip := time.Since(sent)
 	for attempt := 0; v.force; attempt++ {
 		held, isHeld := errors.AsType[*metastore.LeaseHeldError](err)
@@ -261,7 +312,7 @@ func (v *mover) take(ctx context.Context, key metastore.LeaseKey, deadline time.
 		case <-released:
 		case <-hurry:
 		}
-		lease, err = v.store.AcquirePartitionLease(ctx, key, v.id, moverTTL)
+		lease, err = v.acquire(ctx, key)
 		if <-released; err != nil && releaseErr != nil && !errors.Is(releaseErr, metastore.ErrFenced) {
 			return lease, releaseErr
 		}
@@ -272,4 +323,23 @@ func (v *mover) take(ctx context.Context, key metastore.LeaseKey, deadline time.
 		v.mu.Unlock()
 	}
 	return lease, err
+}
+
+// acquire tries again with a longer TTL if the lease ran out before the store had answered. The longer
+// TTL stays for the rest of the run, since the store is likely to be as slow again.
+func (v *mover) acquire(ctx context.Context, key metastore.LeaseKey) (metastore.PartitionLease, error) {
+	for {
+		v.mu.Lock()
+		ttl := v.ttl
+		v.mu.Unlock()
+		sent := time.Now()
+		lease, err := v.store.AcquirePartitionLease(ctx, key, v.id, ttl)
+		took := time.Since(sent)
+		if !errors.Is(err, metastore.ErrUnavailable) || took < ttl || ttl == maxMoverTTL {
+			return lease, err
+		}
+		v.mu.Lock()
+		v.ttl = max(v.ttl, min(2*took, maxMoverTTL))
+		v.mu.Unlock()
+	}
 }

@@ -77,7 +77,7 @@ func (a *app) setOffset() *cobra.Command {
 		Long: `Set the next offset that a group reads on a partition, even outside the log. Without --force this is
 refused while a consumer holds the partition. It takes the lease for a moment, so no earlier consumer can undo it.`,
 		Args: operands("GROUP", "TOPIC", "PARTITION", "OFFSET"),
-		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
+		RunE: a.moving(func(ctx context.Context, store *metastore.Store, args []string) error {
 			partition, partitionErr := parseNumber[int32]("PARTITION", args[2])
 			next, offsetErr := parseNumber[int64]("OFFSET", args[3])
 			if err := cmp.Or(partitionErr, offsetErr); err != nil {
@@ -91,7 +91,7 @@ refused while a consumer holds the partition. It takes the lease for a moment, s
 				return err
 			}
 			if err := a.applyMoves(ctx, store, []*move{m}, force); err != nil {
-				return err
+				return fmt.Errorf("%w%s", err, describeUnapplied([]*move{m}))
 			}
 			return done(a, map[string]int64{"offset": next}, "Moved "+m.describe()+".")
 		}),

@@ -82,7 +82,7 @@ the old handler is fenced and the next one starts at the new offset.`,
 		}
 		return nil
 	}
-	command.RunE = a.onStore(func(ctx context.Context, store *metastore.Store, _ []string) error { return a.runReset(ctx, store, r) })
+	command.RunE = a.moving(func(ctx context.Context, store *metastore.Store, _ []string) error { return a.runReset(ctx, store, r) })
 	return command
 }
 
@@ -136,7 +136,10 @@ func (a *app) runReset(ctx context.Context, store *metastore.Store, r reset) err
 	err = a.applyMoves(ctx, store, moves, r.force)
 	applied := slices.DeleteFunc(slices.Clone(moves), func(m *move) bool { return !m.Applied })
 	if len(applied) < len(moves) {
-		err = fmt.Errorf("%w\nOnly the %d of %d offset(s) shown are known to be reset; 'metastore offsets list' has the rest", err, len(applied), len(moves))
+		err = fmt.Errorf("%w\nOnly the %d of %d offset(s) shown are known to be reset", err, len(applied), len(moves))
+	}
+	if err != nil {
+		err = fmt.Errorf("%w%s", err, describeUnapplied(moves))
 	}
 	return errors.Join(err, a.printMoves(applied))
 }

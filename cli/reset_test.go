@@ -293,7 +293,9 @@ func TestAResetThatIsCutShortLeavesNothingBehind(t *testing.T) {
 			}
 			return ctx.Err()
 		})
-		runWith(ctx, "", strings.Fields("offsets reset g --partition 0 --to-latest --force -y")...).fails(t, 1, "Only the 0 of 1")
+		cutShort := runWith(ctx, "", strings.Fields("offsets reset g --partition 0 --to-latest --force -y")...)
+		cutShort.fails(t, 1, "Only the 0 of 1")
+		assert.NotContains(t, cutShort.errOut, "at its new offset")
 		assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets")
 		time.Sleep(2 * time.Second)
 		assert.Equal(t, []int64{250, 250}, running.startsOn(0))
@@ -302,6 +304,88 @@ func TestAResetThatIsCutShortLeavesNothingBehind(t *testing.T) {
 		time.Sleep(7 * time.Second)
 		assert.Equal(t, []int64{250, 250, 250}, running.startsOn(0), "the lease was short")
 		assert.Len(t, running.startsOn(1), 1)
+	})
+}
+
+// interruptedAt runs a command, and interrupts it at the nth call of a kind, which fails as on a server.
+func (g group) interruptedAt(kind string, n int32, line string) outcome {
+	ctx, interrupt := context.WithCancel(g.t.Context())
+	defer interrupt()
+	var calls atomic.Int32
+	g.meddle(func(_ context.Context, call string) error {
+		if call == kind && calls.Add(1) == n {
+			time.Sleep(time.Second) // The other partitions get as far as they can.
+			interrupt()
+			return metastore.ErrUnavailable
+		}
+		return nil
+	})
+	if n == 0 {
+		interrupt()
+	}
+	result := runWith(ctx, "", strings.Fields(line)...)
+	result.fails(g.t, 1, "error: interrupted")
+	assert.NotContains(g.t, result.errOut, "unavailable")
+	return result
+}
+
+func TestAnInterruptedMoveSaysWhatWasMoved(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.withLog()
+		for _, line := range []string{"offsets reset g --partition 0 --to-latest -y", "offsets set g t 0 400 -y"} {
+			assert.Contains(t, g.interruptedAt("", 0, line).errOut, "no offset was moved")
+			assert.Regexp(t, `\nNot moved: t/0\n$`, g.interruptedAt("acquire", 1, line).errOut)
+			assert.Regexp(t, `\nPerhaps moved.*: t/0; see 'metastore offsets list'\n$`, g.interruptedAt("commit", 1, line).errOut)
+		}
+		assert.Equal(t, "t0=250 t1=250", g.offsets())
+
+		partial := g.interruptedAt("acquire", 2, "offsets reset g --partition 0,1 --to-latest -y --json")
+		moved := decode[[]struct{ Partition int }](t, partial.out)
+		require.Len(t, moved, 1)
+		assert.Contains(t, partial.errOut, fmt.Sprintf("Only the 1 of 2 offset(s) shown are known to be reset\nNot moved: t/%d\n", 1-moved[0].Partition))
+		assert.Equal(t, []string{"t0=400 t1=250", "t0=250 t1=400"}[moved[0].Partition], g.offsets())
+
+		assert.Contains(t, g.interruptedAt("release", 1, "offsets reset g --to-earliest -y").errOut, "Every offset was moved")
+		assert.Equal(t, "t0=100 t1=100 t2=100 t3=100", g.offsets())
+		assert.Equal(t, "[]\n", g.run("leases list --json").ok(t))
+	})
+}
+
+// lateGrants answers a granted acquire late, and as the built-in backends do if the lease has run out by then.
+type lateGrants struct {
+	metastore.MetadataStore
+	delay time.Duration
+	ttls  []time.Duration
+}
+
+func (l *lateGrants) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agent string, ttl time.Duration) (metastore.PartitionLease, error) {
+	lease, err := l.MetadataStore.AcquirePartitionLease(ctx, key, agent, ttl)
+	if err != nil {
+		return lease, err
+	}
+	l.ttls = append(l.ttls, ttl)
+	if time.Sleep(l.delay); l.delay >= ttl {
+		return metastore.PartitionLease{}, metastore.ErrUnavailable
+	}
+	return lease, nil
+}
+
+func TestAMoveOutlastsASlowAcquire(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		running := g.withLog().consume(coordinator.Config{}, "a")
+		time.Sleep(time.Second)
+		g.meddle(func(context.Context, string) error { return nil })
+		slow := &lateGrants{MetadataStore: g.store, delay: 7 * time.Second}
+		meddling.MetadataStore = slow
+		g.run("offsets reset g --partition 0 --shift-by 1 --force -y").ok(t)
+		assert.Equal(t, []time.Duration{5 * time.Second, 14 * time.Second}, slow.ttls)
+		time.Sleep(3 * time.Second)
+		starts := running.startsOn(0)
+		assert.EqualValues(t, 251, starts[len(starts)-1])
+
+		slow.delay, slow.ttls = 31*time.Second, nil
+		g.run("offsets set other t 0 100 -y").fails(t, 1, "unavailable")
+		assert.Equal(t, []time.Duration{5 * time.Second, 30 * time.Second}, slow.ttls, "the TTL and the attempts are bounded")
 	})
 }
 
