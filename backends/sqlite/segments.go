@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
@@ -25,15 +26,18 @@ func (b *backend) AppendSegment(ctx context.Context, s metastore.SegmentInfo, fe
 }
 
 // addSegment restates driver.CheckFence and the rule for overlaps in driver.PlaceSegment, because each
-// further statement would take as long again, with every other write waiting.
+// further statement would take as long again, with every other write waiting. If a condition fails, the
+// topic is NULL and the row is ignored. INSERT … SELECT would copy the row through a temporary table.
 const addSegment = `
-INSERT INTO segments (topic, partition_id, ` + sqlstore.SegmentColumns + `)
-SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10 FROM topics
-WHERE name = $1 AND NOT deleting AND partition_count > $2
-  AND ($11 OR topic_id = $12 AND EXISTS (
-    SELECT 1 FROM partition_leases WHERE topic = $1 AND consumer_group = '' AND partition_id = $2 AND epoch = $13 AND epoch > 0))
-  AND coalesce((SELECT base_offset FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset >= $3
-                ORDER BY end_offset LIMIT 1) > $4, true)`
+INSERT OR IGNORE INTO segments (topic, partition_id, ` + sqlstore.SegmentColumns + `)
+VALUES ((
+  SELECT name FROM topics
+  WHERE name = $1 AND NOT deleting AND partition_count > $2
+    AND ($11 OR topic_id = $12 AND EXISTS (
+      SELECT 1 FROM partition_leases WHERE topic = $1 AND consumer_group = '' AND partition_id = $2 AND epoch = $13 AND epoch > 0))
+    AND coalesce((SELECT base_offset FROM segments WHERE topic = $1 AND partition_id = $2 AND end_offset >= $3
+                  ORDER BY end_offset LIMIT 1) > $4, true)
+), $2, $3, $4, $5, $6, $7, $8, $9, $10)`
 
 func (tx *txn) addSegment(s metastore.SegmentInfo, fence metastore.Fence) error {
 	added, err := tx.exec(addSegment, s.Topic, s.Partition, s.BaseOffset, s.EndOffset, s.ID, s.RecordCount, s.SizeBytes, s.Bucket, s.Key,
@@ -42,10 +46,13 @@ func (tx *txn) addSegment(s metastore.SegmentInfo, fence metastore.Fence) error 
 		return err
 	}
 	next, err := tx.fencedSegments(s, 1, fence)
-	if err == nil {
-		_, err = driver.PlaceSegment(s, next) // the segment is a repeat, or overlaps another
+	if err != nil {
+		return err
 	}
-	return err
+	if store, err := driver.PlaceSegment(s, next); !store {
+		return err // the segment is a repeat, or overlaps another
+	}
+	return fmt.Errorf("%w: a constraint or trigger that was added to the table segments refused the row", metastore.ErrIncompatible)
 }
 
 // fencedSegments checks the fence of a segment's partition, and returns the first stored segments that

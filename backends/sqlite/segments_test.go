@@ -59,3 +59,17 @@ func TestTheLogWorksWithoutStartOffsetsAndRecordsThemOnceItCan(t *testing.T) {
 	require.NoError(t, store.DeleteTopic(ctx, "orders"))
 	assert.Equal(t, "0", value(t, db, `SELECT count(*) FROM metastore_start_offsets`))
 }
+
+func TestASegmentThatAForeignConstraintRefusesIsAnError(t *testing.T) {
+	ctx, path := t.Context(), filepath.Join(t.TempDir(), "meta.db")
+	store := testenv.Open(t, "sqlite:"+path)
+	exec(t, openRaw(t, path), `CREATE UNIQUE INDEX by_id ON segments (segment_id)`)
+	_, err := store.CreateTopic(ctx, metastore.Topic{Name: "orders", PartitionCount: 1})
+	require.NoError(t, err)
+	require.NoError(t, store.AppendSegment(ctx, metastore.SegmentInfo{ID: "s", Topic: "orders", EndOffset: 9}, metastore.Unfenced))
+	err = store.AppendSegment(ctx, metastore.SegmentInfo{ID: "s", Topic: "orders", BaseOffset: 10, EndOffset: 19}, metastore.Unfenced)
+	require.ErrorIs(t, err, metastore.ErrIncompatible)
+	partition, err := store.GetPartition(ctx, "orders", 0)
+	require.NoError(t, err)
+	assert.EqualValues(t, 10, partition.HighWatermark)
+}
