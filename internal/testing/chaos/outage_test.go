@@ -30,7 +30,8 @@ type outages struct {
 // outage orders one fault among the calls of a history.
 type outage struct {
 	calls       atomic.Int64
-	at          int64 // the call at which the fault is due
+	callsBy     []atomic.Int64 // by client
+	at          int64          // the call at which the fault is due
 	due, struck chan struct{}
 	unanswered  chan struct{}
 }
@@ -43,10 +44,13 @@ func newOutages(t *testing.T, seed uint64, dsns ...string) *outages {
 	cfg := history.Config{Topic: fmt.Sprint("outage-", seed), Seed: seed, Clock: new(history.Clock), Backlog: backlogFor(dsns[0], fullSize)}
 	for _, dsn := range dsns {
 		store := testenv.Open(t, dsn, metastore.WithClock(cfg.Clock.Now))
-		handle := func(ctx context.Context, c history.Call) history.Result {
-			return o.current.Load().pass(ctx, history.Direct(store), c)
+		o.stores = append(o.stores, store)
+		for range 2 {
+			client := len(cfg.Clients)
+			cfg.Clients = append(cfg.Clients, func(ctx context.Context, c history.Call) history.Result {
+				return o.current.Load().pass(ctx, client, history.Direct(store), c)
+			})
 		}
-		o.stores, cfg.Clients = append(o.stores, store), append(cfg.Clients, handle, handle)
 	}
 	var err error
 	o.Workload, err = history.Prepare(t.Context(), o.stores[0], cfg)
@@ -54,10 +58,15 @@ func newOutages(t *testing.T, seed uint64, dsns ...string) *outages {
 	return o
 }
 
-func (o *outage) pass(ctx context.Context, handle history.Handle, c history.Call) history.Result {
-	if n := o.calls.Add(1); n == o.at {
+// pass makes a client's call, and holds it back until the strike if the load is well past the due call,
+// or the client is in the last quarter of its share. Otherwise a quick store could finish before the
+// strike lands, and so could the clients of the one node that is struck.
+func (o *outage) pass(ctx context.Context, client int, handle history.Handle, c history.Call) history.Result {
+	n, share := o.calls.Add(1), int64(callsPerOutage/len(o.callsBy))
+	if n == o.at {
 		close(o.due)
-	} else if n > o.at+callsPerOutage/6 { // or a quick store could finish before the strike lands
+	}
+	if o.callsBy[client].Add(1) > share*3/4 || n > o.at+callsPerOutage/6 {
 		select {
 		case <-o.struck:
 		case <-ctx.Done():
@@ -76,7 +85,10 @@ func (o *outage) pass(ctx context.Context, handle history.Handle, c history.Call
 // survive loads the store. At a seeded call, with others under way, it calls strike. Once a call has
 // gone unanswered it calls repair, and the same handles must carry on.
 func (o *outages) survive(strike, repair func()) {
-	next := &outage{at: 10 + o.dice.Int64N(callsPerOutage/3), due: make(chan struct{}), struck: make(chan struct{}), unanswered: make(chan struct{}, 1)}
+	next := &outage{
+		callsBy: make([]atomic.Int64, len(o.Clients)), at: 10 + o.dice.Int64N(callsPerOutage/3),
+		due: make(chan struct{}), struck: make(chan struct{}), unanswered: make(chan struct{}, 1),
+	}
 	o.current.Store(next)
 	loaded := make(chan error, 1)
 	go func() { loaded <- o.Load(o.t.Context(), callsPerOutage) }()
