@@ -37,7 +37,7 @@ const (
 func consumeRole(args []string) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	store, err := metastore.Open(ctx, args[0])
+	store, err := metastore.Open(ctx, args[0], patientLeave)
 	if err != nil {
 		return err
 	}

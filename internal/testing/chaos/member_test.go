@@ -15,6 +15,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
 // leaseTerms returns a member's TTL, and how many renewals it must make under a fault. "make test"
@@ -34,6 +35,9 @@ type member struct {
 	mu          sync.Mutex
 	assignments []*coordinator.Assignment
 }
+
+// patientLeave is for the store of a coordinator whose Run must end without an error.
+var patientLeave = metastore.WithObserver(testenv.PatientLeave{})
 
 // startMember runs a member on a new topic until the test ends, and waits until it owns every
 // partition. work may return early: the member keeps the partition.

@@ -31,7 +31,7 @@ func TestStoreIsSaturatedWithCommits(t *testing.T) {
 				t.Parallel()
 			}
 			eachSeed(t, b, "saturated", 1, func(t *testing.T, _ uint64) history.Stats {
-				saturate(t, testenv.Open(t, b.DSN(t)), handlers, idle)
+				saturate(t, testenv.Open(t, b.DSN(t), patientLeave), handlers, idle)
 				return history.Stats{}
 			})
 		})

@@ -30,7 +30,7 @@ func TestConnectionsGoSilent(t *testing.T) {
 			t.Parallel()
 			eachSeed(t, b, "silenced", 3, func(t *testing.T, seed uint64) history.Stats {
 				link, dsn := watchedProxy(t, withKeepAlive(t, b.DSN(t)))
-				store := testenv.Open(t, dsn)
+				store := testenv.Open(t, dsn, patientLeave)
 				m := startMember(t, store, 4, func(context.Context, *coordinator.Assignment) {})
 				ttl, _ := leaseTerms()
 				// The seed places the fault in the time between two renewals.

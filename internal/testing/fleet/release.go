@@ -24,6 +24,8 @@ import (
 const (
 	releaseCommit = "2a9043ba2d8bc46205ab01a5a0d0ff8fcb1a4ca9"
 	peerFolder    = "internal/testing/fleet/peer"
+	// patientLeaveFile is all of package testenv that a program built against the release has.
+	patientLeaveFile = "internal/testing/testenv/leaving.go"
 )
 
 var errNoHistory = errors.New("the release is built from git history, and this is not a git checkout")
@@ -109,9 +111,9 @@ var (
 	releasedPeer    = sync.OnceValues(func() (string, error) { return build("peer", peerFolder+"/main", peerFolder) })
 )
 
-// build builds a program in the release's module, into which an overlay puts a folder of today's. The
-// program is kept, since go build does not link it again while it is up to date. Checkouts can share
-// the tools and differ in their peers, so each has its own programs.
+// build builds a program in the release's module, into which an overlay puts a folder of today's and
+// patientLeaveFile. The program is kept, since go build does not link it again while it is up to date.
+// Checkouts can share the tools and differ in their peers, so each has its own programs.
 func build(name, folder, overlaid string) (string, error) {
 	tree, err := releaseTree()
 	if err != nil {
@@ -121,7 +123,9 @@ func build(name, folder, overlaid string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	overlay := struct{ Replace map[string]string }{map[string]string{
+		filepath.Join(tree, patientLeaveFile): filepath.Join(root, patientLeaveFile),
+	}}
 	err = fs.WalkDir(os.DirFS(root), overlaid, func(file string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(file, ".go") {
 			overlay.Replace[filepath.Join(tree, file)] = filepath.Join(root, file)
