@@ -154,6 +154,14 @@ func (g *Group) AwaitAside(names ...string) {
 	g.awaitMembers("stand aside", names, func(m member.Member) bool { return m.Aside })
 }
 
+// AwaitFailing waits until the named member, and only it, says that its handler of a partition keeps
+// failing as [peer.Peer.FailOn] has it do.
+func (g *Group) AwaitFailing(name string, key metastore.LeaseKey) {
+	g.t.Helper()
+	failure := member.Failure{Topic: key.Topic, Partition: key.Partition, Error: peer.ErrToldToFail.Error()}
+	g.awaitMembers("announce a failing handler", []string{name}, func(m member.Member) bool { return slices.Contains(m.Failing, failure) })
+}
+
 func (g *Group) awaitMembers(what string, names []string, matches func(member.Member) bool) {
 	g.t.Helper()
 	require.EventuallyWithT(g.t, func(t *assert.CollectT) {

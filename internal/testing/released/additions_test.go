@@ -4,6 +4,7 @@ package released
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ import (
 )
 
 // These are the steps of TestBothVersionsShareAStore about what the release does not know: sessions,
-// notifications, drains and pins.
+// notifications, drains, pins, bounds and the deletion of offsets by topic.
 
 const inSession = "in session"
 
@@ -35,6 +36,12 @@ var orders = metastore.Placement{
 
 func heartbeat(sequence int64) map[string]string {
 	return map[string]string{metastore.SessionKey: metastore.Session{ID: "one", Sequence: sequence}.String()}
+}
+
+// on reports whether the store's DSN has one of some schemes.
+func (p pair) on(schemes ...string) bool {
+	scheme, _, _ := strings.Cut(p.dsn, ":")
+	return slices.Contains(schemes, scheme)
 }
 
 func (p pair) placement(t *testing.T) metastore.Placement {
@@ -68,7 +75,7 @@ func (p pair) coordinates(t *testing.T) {
 	require.NoError(t, g.Store.DeleteTopic(ctx, g.Config.Topics[0]))
 
 	err := coordinator.Drain(ctx, g.Store, "stays")
-	if strings.HasPrefix(p.dsn, "dynamodb:") || strings.HasPrefix(p.dsn, "consul:") { // they need no new table
+	if p.on("dynamodb", "consul") { // they need no new table
 		require.NoError(t, err)
 		require.NoError(t, coordinator.Undrain(ctx, g.Store, "stays"))
 	} else {
@@ -101,6 +108,54 @@ func (p pair) keeps(t *testing.T) {
 	// The release's deregistration ends a session for good.
 	require.NoError(t, p.released.DeregisterAgent(ctx, inSession))
 	assert.ErrorIs(t, p.today.Do(ctx, "RenewSession", inSession, heartbeat(4)), metastore.ErrNotFound)
+}
+
+// deletesOffsets deletes a group's offsets on "orders", whose name starts that of the other topic.
+func (p pair) deletesOffsets(t *testing.T) {
+	ctx := t.Context()
+	listed := func() []metastore.ConsumerOffset {
+		t.Helper()
+		offsets, err := p.released.ListConsumerOffsets(ctx, metastore.OffsetFilter{})
+		require.NoError(t, err)
+		return offsets
+	}
+	lease := acquire(t, p.released, metastore.LeaseKey{Topic: "orders", Partition: 5, ConsumerGroup: awkward}, "first")
+	require.NoError(t, testenv.Commit(ctx, p.released.Store, lease, 50))
+	require.NoError(t, p.released.CommitOffset(ctx, metastore.ConsumerOffset{ConsumerGroup: awkward, Topic: "orders2", Offset: 7}, metastore.Unfenced))
+	kept := slices.DeleteFunc(listed(), func(o metastore.ConsumerOffset) bool { return o.ConsumerGroup == awkward && o.Topic == "orders" })
+	require.Len(t, kept, 3, "billing's two, and the group's on the other topic")
+
+	require.NoError(t, p.today.Do(ctx, "DeleteConsumerOffsets", awkward, "orders"))
+	require.Equal(t, kept, listed())
+	_, err := p.released.GetCommittedOffset(ctx, awkward, lease.Topic, lease.Partition)
+	require.ErrorIs(t, err, metastore.ErrNotFound)
+
+	// The lease has stayed, and a commit under it brings back no other offset.
+	require.NoError(t, testenv.Commit(ctx, p.released.Store, lease, 1))
+	again, err := p.today.GetCommittedOffset(ctx, awkward, lease.Topic, lease.Partition)
+	require.NoError(t, err)
+	require.EqualValues(t, 1, again.Offset)
+	require.ElementsMatch(t, append(kept, again), listed())
+}
+
+// requireBounds checks ListBounds, of all topics and of the first by name, against what both versions
+// have read. Every partition is to have the same start offset.
+func (p pair) requireBounds(t *testing.T, data testenv.Data, start int64) {
+	t.Helper()
+	var want []metastore.Bounds
+	for _, partition := range data.Partitions {
+		b := metastore.Bounds{Topic: partition.Topic, Partition: partition.ID, StartOffset: start, HighWatermark: partition.HighWatermark}
+		first := slices.IndexFunc(data.Segments, func(s metastore.SegmentInfo) bool { return s.Topic == b.Topic && s.Partition == b.Partition })
+		if first >= 0 && !p.on("cockroachdb", "dynamodb", "consul") { // these do not report a first segment
+			b.FirstSegment, b.HasSegments = data.Segments[first].BaseOffset, true
+		}
+		want = append(want, b)
+	}
+	for topic, want := range map[string][]metastore.Bounds{"": want, data.Topics[0].Name: want[:data.Topics[0].PartitionCount]} {
+		got, err := fleet.Call[[]metastore.Bounds](t.Context(), p.today, "ListBounds", topic)
+		require.NoError(t, err)
+		require.Equal(t, want, got, "the bounds of %q", topic)
+	}
 }
 
 // requireOrdersLeftBehind checks that neither an export of the store nor a copy of it carries an order.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/coordinator"
 	"github.com/metastore/metastore/internal/testing/fleet"
 )
@@ -30,7 +31,15 @@ func TestARollingUpgradeAndRollbackRepeatNoRecord(t *testing.T) {
 		g.RequireOnlyMoved(first)
 
 		upgraded := g.Join("upgraded", fleet.Today, session)
-		g.Await("old", "upgraded")
+		mixed := g.Await("old", "upgraded")
+
+		// A handler that keeps failing adds coordinator.failing to its member's record. The release works on.
+		failing := mixed["upgraded"][0].LeaseKey
+		require.NoError(t, upgraded.Do(t.Context(), "FailOn", failing))
+		g.AwaitFailing("upgraded", failing)
+		g.AwaitMoreCommits(mixed["old"])
+		require.ElementsMatch(t, fences(mixed), fences(g.Await("old", "upgraded")), "no lease changes hands")
+		g.AwaitFailing("upgraded", failing)
 		g.RequireNeverWorked("standby")
 
 		// Once the release has gone, the standby takes what no other can, and the drained member nothing.
@@ -51,6 +60,13 @@ func TestARollingUpgradeAndRollbackRepeatNoRecord(t *testing.T) {
 
 		g.RequireUnbroken(first["old"])
 	})
+}
+
+func fences(shares fleet.Shares) (fences []metastore.Fence) {
+	for _, lease := range shares.All() {
+		fences = append(fences, lease.Fence())
+	}
+	return fences
 }
 
 // The release has no session and expires nobody, so in both directions it is the leases that run out.

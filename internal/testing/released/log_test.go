@@ -21,7 +21,9 @@ func (p pair) sharesALog(t *testing.T) {
 	}
 	requireLog := func(start int64, want ...metastore.SegmentInfo) {
 		t.Helper()
-		require.Equal(t, want, p.agreed(t).Segments)
+		data := p.agreed(t).Data
+		require.Equal(t, want, data.Segments)
+		p.requireBounds(t, data, start)
 		got, err := fleet.Call[int64](ctx, p.today, "StartOffset", topic.Name, 0)
 		require.NoError(t, err)
 		require.Equal(t, start, got)
@@ -77,5 +79,10 @@ func (p pair) sharesALog(t *testing.T) {
 	requireLog(0, span(50, 59), span(60, 69))
 	require.NoError(t, p.today.Do(ctx, "Import", todays))
 	requireLog(50, span(50, 59), span(60, 69))
+
+	// The release can trim a log to nothing, and the start offset stays where today's left it.
+	trim(p.released, 60, metastore.Unfenced)
+	trim(p.released, 70, metastore.Unfenced)
+	requireLog(50)
 	require.NoError(t, p.second.DeleteTopic(ctx, topic.Name))
 }

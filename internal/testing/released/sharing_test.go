@@ -41,6 +41,7 @@ var steps = []struct {
 	{"today's adds what is new, and the release reopens", pair.adds},
 	{"fences and epochs hold across both", pair.fences},
 	{"what is new has outlasted the release's writes", pair.keeps},
+	{"today's deletes a group's offsets on one topic", pair.deletesOffsets},
 	{"the second deletes what the first made", pair.deletes},
 	{"the release uses a log that today's has compacted", pair.sharesALog},
 	{"the second imports the first's export", pair.imports},
@@ -124,6 +125,7 @@ func (p pair) reads(t *testing.T) {
 	agent.LastHeartbeat = c.Agents[0].LastHeartbeat
 	assert.Equal(t, agent, c.Agents[0])
 	assert.Contains(t, c.Leases, lease)
+	p.requireBounds(t, c.Data, 0)
 	assert.ErrorIs(t, p.second.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "other", Address: awkward}), metastore.ErrConflict)
 }
 

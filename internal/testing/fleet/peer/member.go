@@ -13,6 +13,9 @@ import (
 // A handler commits only now and then, so a hand-over repeats records unless its last commit lands.
 const recordInterval, recordsPerCommit = 30 * time.Millisecond, 50
 
+// ErrToldToFail is what a handler returns after [Peer.FailOn].
+var ErrToldToFail = errors.New(`the test said "fail"`)
+
 // Join runs a coordinator on the open store until the input ends. The release ignores the fields of
 // today's Config that it does not have.
 func (p *Peer) Join(ctx context.Context, cfg coordinator.Config) error {
@@ -35,6 +38,12 @@ func (p *Peer) Join(ctx context.Context, cfg coordinator.Config) error {
 	return nil
 }
 
+// FailOn has the handler of a partition fail after each record from now on. It commits the record first.
+func (p *Peer) FailOn(_ context.Context, key metastore.LeaseKey) error {
+	p.failsOn.Store(&key)
+	return nil
+}
+
 // consume handles a partition of an endless stream.
 func (p *Peer) consume(ctx context.Context, a *coordinator.Assignment) error {
 	fence := a.Fence()
@@ -54,6 +63,9 @@ func (p *Peer) consume(ctx context.Context, a *coordinator.Assignment) error {
 		report(Consumed)
 		if offset++; offset%recordsPerCommit == 0 {
 			err = commit()
+		}
+		if key := p.failsOn.Load(); key != nil && *key == fence.LeaseKey {
+			err = errors.Join(err, ErrToldToFail)
 		}
 	}
 	if ctx.Err() != nil {

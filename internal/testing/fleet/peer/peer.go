@@ -1,8 +1,8 @@
 // Package peer is a program that does with a store what lines of JSON tell it to.
 //
-// It is compiled against both today's code and the release's, so it uses only the standard library
-// and the release's public API. Code that needs more goes in a file with the constraint
-// "//go:build !released".
+// It is compiled against both today's code and the release's, so it uses only the standard library,
+// the release's public API and [testenv.PatientLeave]. Code that needs more goes in a file with the
+// constraint "//go:build !released".
 package peer
 
 import (
@@ -14,9 +14,11 @@ import (
 	"io"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"github.com/metastore/metastore"
 	_ "github.com/metastore/metastore/backends/all" // a peer opens any DSN
+	"github.com/metastore/metastore/internal/testing/testenv"
 	"github.com/metastore/metastore/transfer"
 )
 
@@ -25,6 +27,8 @@ import (
 type Peer struct {
 	store *metastore.Store
 	leave func() error // stops the coordinator; nil if none runs
+
+	failsOn atomic.Pointer[metastore.LeaseKey]
 
 	mu  sync.Mutex
 	out *json.Encoder
@@ -90,7 +94,7 @@ func (p *Peer) close() (err error) {
 // Open opens a store, having closed the last.
 func (p *Peer) Open(ctx context.Context, dsn string) (err error) {
 	if err = p.close(); err == nil {
-		p.store, err = metastore.Open(ctx, dsn)
+		p.store, err = metastore.Open(ctx, dsn, metastore.WithObserver(testenv.PatientLeave{}))
 	}
 	return err
 }
