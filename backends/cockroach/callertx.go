@@ -18,7 +18,8 @@ import (
 // store's database and must not have high priority. The offset commits or rolls back with the caller's
 // own writes, and no grant falls between the check of the fence and that commit. After any error, roll back.
 //
-// The open transaction holds up no lease: a renewal, release or takeover of its partition aborts it. Run it
+// The open transaction costs no lease: a renewal, release or takeover of its partition aborts it. Pass the
+// store that renews the lease, since a renewal through another may wait 250 ms first. Run the transaction
 // in a loop that retries after SQLSTATE 40001, such as crdbpgx.ExecuteTx, and keep it much shorter than the
 // time between renewals. Call this first, so that a takeover also frees the caller's own locks.
 func CommitOffsetTx(ctx context.Context, store *metastore.Store, tx pgx.Tx, offset metastore.ConsumerOffset, fence metastore.Fence) error {

@@ -22,8 +22,8 @@ type LeaseStatements struct {
 	Renew string
 	// RenewOne, if not empty, is Renew for the single key @topic, @group and @partition.
 	RenewOne string
-	// Unblock is set if a caller's transaction locks out a renewal. It changes nothing, and aborts any such
-	// transaction on the single key.
+	// Unblock is set if a caller's transaction locks out a renewal. It changes nothing. It aborts any such
+	// transaction on the single key if @agent is the holder or is empty.
 	Unblock string
 	// Read selects each key that has a partition, with sqlstore.LeaseColumns.
 	Read string
@@ -200,9 +200,7 @@ func (b *Backend) renew(ctx context.Context, a *acquireAttempt, keys []metastore
 	case len(keys) == 0:
 		return nil
 	case len(keys) == 1 && one != "":
-		if b.locks.held.has(holding{keys[0], a.agentID}) {
-			ctx = context.WithValue(ctx, ownLeaseKey{}, keys[0])
-		}
+		ctx = b.locks.markOwnLease(ctx, holding{keys[0], a.agentID}, a.ttl)
 		return b.writeLeases(ctx, b.run, a, one, withKey(keys[0]))
 	default:
 		return b.writeLeases(ctx, b.run, a, b.dialect.Leases.Renew, withKeys(keys, named{}))

@@ -44,31 +44,56 @@ func (l *callerLocks) statements(keys []metastore.LeaseKey) [][]metastore.LeaseK
 	return parts
 }
 
-// ownLeaseKey marks the context of a holder's renewal of a single lease. The value is the lease's key.
+const (
+	// unblockAfter is how long a renewal of ordinary priority may take before it is helped.
+	unblockAfter = 250 * time.Millisecond
+	// A renewal has time for that only if its TTL is at least minWaivingTTL, and its deadline minWaivingWait away.
+	minWaivingTTL, minWaivingWait = 10 * time.Second, 2 * time.Second
+	// suspicionLasts is how long renewals keep high priority after a sign of callers' transactions.
+	suspicionLasts = 10 * time.Minute
+)
+
+// ownLeaseKey marks the context of a holder's renewal of a single lease. The value is its holding.
 type ownLeaseKey struct{}
 
-// mayWaivePriority reports whether a statement can run in an implicit transaction, which takes half the
-// time, and on which key. The reserve must stay free for unblockWhenOverdue.
-func (b *Backend) mayWaivePriority(ctx context.Context, conn *pgx.Conn) (metastore.LeaseKey, bool) {
-	key, own := ctx.Value(ownLeaseKey{}).(metastore.LeaseKey)
-	return key, own && !sessionOf(conn.PgConn()).reserved && !b.locks.suspected.within(recentFor)
+// markOwnLease marks a renewal that may run in an implicit transaction, which takes half the time.
+func (l *callerLocks) markOwnLease(ctx context.Context, lease holding, ttl time.Duration) context.Context {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < minWaivingWait || ttl < minWaivingTTL || !l.held.has(lease) {
+		return ctx
+	}
+	return context.WithValue(ctx, ownLeaseKey{}, lease)
 }
 
-// unblockWhenOverdue aborts any transaction that has locked a lease's row, each time that overdueAfter
-// passes, until stop is called. The statement that waits for the row is not given up and sent again,
-// because it might then apply twice.
-func (b *Backend) unblockWhenOverdue(ctx context.Context, key metastore.LeaseKey) (stop func()) {
+// mayWaivePriority reports whether a statement is such a renewal, and nothing speaks against it now. The
+// reserve must stay free for unblockWhenOverdue.
+func (b *Backend) mayWaivePriority(ctx context.Context, conn *pgx.Conn) (holding, bool) {
+	lease, own := ctx.Value(ownLeaseKey{}).(holding)
+	return lease, own && !sessionOf(conn.PgConn()).reserved && !b.locks.suspected.within(suspicionLasts)
+}
+
+// unblockWhenOverdue clears the way for a renewal each time that unblockAfter passes, until stop is called.
+// The renewal is not given up and sent again, because it might then apply twice.
+func (b *Backend) unblockWhenOverdue(ctx context.Context, lease holding) (stop func()) {
 	waiting, cancel := context.WithCancel(ctx)
-	overdue := time.AfterFunc(overdueAfter, func() {
+	overdue := time.AfterFunc(unblockAfter, func() {
 		// Cancelling the statement would cost its connection. Close still ends it.
 		detached := context.WithValue(context.WithoutCancel(ctx), ownLeaseKey{}, nil)
-		for again := waiting.Err() == nil; again; again = sleep(waiting, overdueAfter) {
+		args := withKey(lease.key)
+		args["agent"] = lease.agentID
+		for tries := 0; waiting.Err() == nil; tries++ {
+			// A deposed holder spares its successor's transaction at first, but must not wait for ever.
+			if tries == 4 {
+				args["agent"] = ""
+			}
 			b.locks.suspected.set()
-			_, _ = b.exec(detached, b.dialect.Leases.Unblock, withKey(key)) // if it fails, the next one may not
+			_, _ = b.exec(detached, b.dialect.Leases.Unblock, args) // if it fails, the next one may not
+			sleep(waiting, unblockAfter)
 		}
 	})
 	return func() {
-		overdue.Stop()
+		if overdue.Stop(); ctx.Err() != nil { // the caller may have been less patient
+			b.locks.suspected.set()
+		}
 		cancel()
 	}
 }

@@ -23,8 +23,8 @@ func (b *Backend) runOnce(ctx context.Context, statement string, args []any, rea
 			if err := b.checkIsolation(ctx, conn); err != nil {
 				return err
 			}
-			if key, waived := b.mayWaivePriority(ctx, conn); waived {
-				defer b.unblockWhenOverdue(ctx, key)()
+			if lease, waived := b.mayWaivePriority(ctx, conn); waived {
+				defer b.unblockWhenOverdue(ctx, lease)()
 			} else if begin != nil {
 				return queryAfter(ctx, conn, begin, text, args, read)
 			}

@@ -2,6 +2,9 @@ package exactlyonce
 
 import (
 	"bytes"
+	"context"
+	"database/sql"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +17,9 @@ import (
 	"github.com/metastore/metastore/internal/conformance/proxy"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
+
+// sendingText has pgx send each statement's text, so that a proxy can tell which it is.
+const sendingText = "default_query_exec_mode=exec"
 
 // renew renews the first lease through a handle, and checks that it is still the same term.
 func (s service) renew(store *metastore.Store) {
@@ -54,11 +60,47 @@ func TestCockroachRenewsPastATransactionOfAnotherHandle(t *testing.T) {
 	}
 }
 
+// depose returns a handle that takes "a" for the holder, and an open transaction of the next holder.
+func (s service) depose(dsn string) (*metastore.Store, *sql.Tx) {
+	deposed := testenv.Open(s.t, dsn)
+	s.renew(deposed)
+	require.NoError(s.t, s.Store.ReleasePartitionLease(s.t.Context(), s.leases[0]))
+	next, err := s.Store.AcquirePartitionLease(s.t.Context(), s.leases[0].LeaseKey, "b", time.Hour)
+	require.NoError(s.t, err)
+	return deposed, s.hold(next, 1)
+}
+
+func TestCockroachRefusesADeposedHolderPastAFrozenTransaction(t *testing.T) {
+	t.Parallel()
+	s := newService(t, testenv.Cockroach)
+	deposed, _ := s.depose(s.dsn)
+	_, err := deposed.AcquirePartitionLease(t.Context(), s.leases[0].LeaseKey, "a", time.Hour)
+	require.ErrorIs(t, err, metastore.ErrConflict)
+}
+
+func TestCockroachSparesTheSuccessorOfADeposedHolderAtFirst(t *testing.T) {
+	t.Parallel()
+	s := newService(t, testenv.Cockroach)
+	p, proxied := testenv.Proxy(t, s.dsn)
+	deposed, tx := s.depose(testenv.With(proxied, sendingText))
+	commit := sync.OnceValue(tx.Commit)
+	var tries atomic.Int64
+	p.Intercept(func(c proxy.Chunk) {
+		if bytes.Contains(c.Data, []byte("SET epoch = epoch")) && tries.Add(1) == 2 { // the first has run by now
+			_ = commit()
+		}
+	})
+	_, err := deposed.AcquirePartitionLease(t.Context(), s.leases[0].LeaseKey, "a", time.Hour)
+	require.ErrorIs(t, err, metastore.ErrConflict)
+	require.NoError(t, commit())
+}
+
 func TestCockroachRenewsAtHighPriorityOnlyWhereItMayNeedTo(t *testing.T) {
 	t.Parallel()
 	s := newService(t, testenv.Cockroach)
 	p, proxied := testenv.Proxy(t, s.dsn)
-	s.Store = testenv.Open(t, testenv.With(proxied, "default_query_exec_mode=exec")) // which sends the text each time
+	proxied = testenv.With(proxied, sendingText)
+	s.Store = testenv.Open(t, proxied)
 	var ordinary atomic.Int64
 	p.Intercept(func(c proxy.Chunk) {
 		if bytes.Contains(c.Data, []byte("SET lease_expires_at")) && !bytes.Contains(c.Data, []byte("PRIORITY HIGH")) {
@@ -70,9 +112,21 @@ func TestCockroachRenewsAtHighPriorityOnlyWhereItMayNeedTo(t *testing.T) {
 	require.ErrorIs(t, err, metastore.ErrConflict)
 	assert.Zero(t, ordinary.Load(), "by those who are not known to hold the lease")
 
+	_, err = s.Store.AcquirePartitionLease(t.Context(), s.leases[0].LeaseKey, "a", 9*time.Second)
+	require.NoError(t, err)
+	assert.Zero(t, ordinary.Load(), "with a short TTL")
+
 	s.renew(s.Store)
 	s.renew(s.Store)
 	assert.Positive(t, ordinary.Swap(0), "by its holder")
+
+	// On a busy machine this handle may have met a slow renewal, which would prove nothing below.
+	s.Store = testenv.Open(t, proxied)
+	s.renew(s.Store)
+	hurried, cancel := context.WithTimeout(t.Context(), 1900*time.Millisecond)
+	defer cancel()
+	_, _ = s.Store.AcquirePartitionLease(hurried, s.leases[0].LeaseKey, "a", time.Hour) // it may time out
+	assert.Zero(t, ordinary.Load(), "with a near deadline")
 
 	require.NoError(t, s.hold(s.leases[1], 1).Commit())
 	s.renew(s.Store)
