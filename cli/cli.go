@@ -71,6 +71,9 @@ func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 	if err == nil {
 		return 0
 	}
+	if wasInterrupted(ctx, err) {
+		err = errInterrupted
+	}
 	fmt.Fprintln(errOut, "error:", printable(excerpt.Of(hideSecrets(strings.TrimPrefix(err.Error(), "metastore: ")), maxMessage)))
 	if _, misused := errors.AsType[usageError](err); a.started && !misused {
 		return exitFailure
@@ -111,6 +114,13 @@ func (a *app) action(run func(ctx context.Context, args []string) error) func(*c
 type usageError string
 
 func (u usageError) Error() string { return string(u) }
+
+// errInterrupted replaces the error of a call that an interrupt cut short, which would blame the store.
+var errInterrupted = errors.New("interrupted")
+
+func wasInterrupted(ctx context.Context, err error) bool {
+	return ctx.Err() != nil && errors.Is(err, context.Canceled)
+}
 
 // parent makes a command that only holds others. Unlike cobra's default, a wrong one is an error.
 func parent(name, short string, children ...*cobra.Command) *cobra.Command {

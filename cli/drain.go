@@ -48,7 +48,7 @@ outlasts restarts, until 'metastore agents undrain'. NAME is an agent's ID witho
 			}
 			state, err := a.followDrain(ctx, store, name, wait)
 			if err != nil && ctx.Err() != nil {
-				err = errors.New("interrupted")
+				err = errInterrupted
 			}
 			if err != nil && !errors.Is(err, errUndrained) {
 				err = fmt.Errorf("%w\nThe drain of %q stays until 'metastore agents undrain'", err, name)

@@ -183,13 +183,6 @@ func (a *app) applyMoves(ctx context.Context, store *metastore.Store, moves []*m
 	return err
 }
 
-// errInterrupted replaces the error of a call that an interrupt cut short, which would blame the store.
-var errInterrupted = errors.New("interrupted")
-
-func wasInterrupted(ctx context.Context, err error) bool {
-	return ctx.Err() != nil && errors.Is(err, context.Canceled)
-}
-
 // moving is onStore for a command that calls applyMoves. It reports an interrupt that comes before that call.
 func (a *app) moving(run func(ctx context.Context, store *metastore.Store, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {

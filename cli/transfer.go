@@ -76,6 +76,9 @@ func (a *app) move(ctx context.Context, opts transfer.Options, run func(transfer
 			fmt.Fprintln(a.errOut, "Unless that is meant, run this again with --repair --replace before you start the services.")
 		}
 	}
+	if wasInterrupted(ctx, err) {
+		err = errInterrupted
+	}
 	switch {
 	case errors.Is(err, transfer.ErrLiveLeases):
 		err = fmt.Errorf("%w\nStop the agents, or pass --allow-live", err)

@@ -55,6 +55,15 @@ func TestAWarningIsNotCalledARepair(t *testing.T) {
 	assert.Contains(t, imported.errOut, "warning: 1 start offset(s) are left behind")
 }
 
+func TestAnInterruptIsNotBlamedOnTheStore(t *testing.T) {
+	sampled(t, testenv.Memory)
+	file := run(t, "export", "--allow-live").ok(t)
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	runWith(ctx, "", "topics", "list").fails(t, 1, "error: interrupted\n")
+	runWith(ctx, file, "import", "-", "--dsn", testenv.Memory.DSN(t)).fails(t, 1, "error: interrupted\nThe same command can be run again")
+}
+
 func TestNoErrorRepeatsAHugeInput(t *testing.T) {
 	sampled(t, testenv.Memory)
 	huge := strings.Repeat("x", 100_000)
