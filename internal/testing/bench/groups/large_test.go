@@ -35,11 +35,22 @@ func BenchmarkRest(b *testing.B) {
 			p := g.spawn(sharedHandles)
 			p.join(*members)
 			g.settle("the cold start", quiet)
+			awaitRest(g)
 			rested = measureRest(g, *longRest)
 		})
 		running.Wait()
 		heading("%d members, %d partitions, postgres: %v at rest", *members, *partitions, *longRest)
 		reportRest(rested, rest{})
+	}
+}
+
+// awaitRest waits for the cold start's last writes, or until patience runs out. On a busy machine its reads
+// time out, and members tell the group of that and of their recovery after every handler has started.
+func awaitRest(g *group) {
+	for deadline := time.Now().Add(*patience); time.Now().Before(deadline); {
+		if r := measureRest(g, quiet); r.written+r.failures == 0 {
+			return
+		}
 	}
 }
 
