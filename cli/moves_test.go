@@ -1,0 +1,272 @@
+package cli_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metastore/metastore"
+	"github.com/metastore/metastore/coordinator"
+	"github.com/metastore/metastore/internal/testing/durable"
+	"github.com/metastore/metastore/internal/testing/testenv"
+)
+
+// consumers is a running group whose handlers keep committing the offset at which they started.
+type consumers struct {
+	mu     sync.Mutex
+	starts map[int32][]int64
+}
+
+func (c *consumers) handle(ctx context.Context, a *coordinator.Assignment) error {
+	offset, _, err := a.Committed()
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.starts[a.Lease().Partition] = append(c.starts[a.Lease().Partition], offset)
+	c.mu.Unlock()
+	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		_ = a.Commit(offset, "") // a fenced commit ends ctx
+	}
+	return nil
+}
+
+func (c *consumers) startsOn(partition int32) []int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.starts[partition]
+}
+
+func (g group) consume(cfg coordinator.Config, names ...string) *consumers {
+	running := &consumers{starts: map[int32][]int64{}}
+	for _, name := range names {
+		cfg.Agent.ID, cfg.ConsumerGroup, cfg.Topics, cfg.Logger = name, "g", []string{"t"}, slog.New(slog.DiscardHandler)
+		c, err := coordinator.New(g.store, cfg)
+		require.NoError(g.t, err)
+		ended := make(chan error)
+		go func() { ended <- c.Run(g.t.Context(), running.handle) }()
+		g.t.Cleanup(func() { assert.NoError(g.t, <-ended) })
+	}
+	return running
+}
+
+func TestAForcedMoveRestartsOnlyItsHandlerOnEveryBackend(t *testing.T) {
+	for _, backend := range durable.Backends {
+		t.Run(backend.Name, func(t *testing.T) {
+			g := newGroup(t, backend.DSN(t), metastore.WithObserver(testenv.PatientLeave{}))
+			g.run("topics create u").ok(t)
+			g.commit("u", 0, 0)
+			require.NoError(t, g.store.UpdateHighWatermark(t.Context(), "t", 1, 400, metastore.Unfenced))
+			running := g.consume(coordinator.Config{LeaseTTL: time.Hour, PollInterval: 250 * time.Millisecond}, "a")
+			startsAt := func(partition int32, offset int64) {
+				require.Eventually(t, func() bool {
+					starts := running.startsOn(partition)
+					return len(starts) > 0 && starts[len(starts)-1] == offset
+				}, time.Minute, 5*time.Millisecond)
+			}
+			for partition := range int32(4) {
+				startsAt(partition, 0)
+			}
+			g.run("offsets reset g --topic t --partition 1 --to-latest -y").fails(t, 1, "is running")
+			g.run("offsets reset g --topic t --partition 1 --to-latest -y --force").ok(t)
+			startsAt(1, 400)
+			g.run("offsets set g t 1 7 -y --force").ok(t)
+			startsAt(1, 7)
+			g.run("offsets delete g --topic u -y").ok(t)
+			require.Eventually(t, func() bool { return g.offsets() == "t0=0 t1=7 t2=0 t3=0" }, time.Minute, 5*time.Millisecond)
+			for _, other := range []int32{0, 2, 3} {
+				assert.Len(t, running.startsOn(other), 1)
+			}
+			assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets")
+		})
+	}
+}
+
+// The members renew every 5 ms and reach the store at once, and the command is 100 ms from it.
+func TestAForcedResetBeatsMembersThatAreNearerTheStore(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		running := g.withLog().consume(coordinator.Config{LeaseTTL: 10 * time.Millisecond, PollInterval: 2 * time.Millisecond}, "a", "b")
+		time.Sleep(time.Second)
+		before := [][]int64{running.startsOn(0), running.startsOn(2), running.startsOn(3)}
+		var releases atomic.Int32
+		g.meddle(func(_ context.Context, call string) error {
+			if call == "release" {
+				releases.Add(1)
+			}
+			time.Sleep(50 * time.Millisecond)
+			return nil
+		})
+		g.run("offsets reset g --partition 1 --shift-by -50 --force -y").ok(t)
+		time.Sleep(time.Second)
+		assert.Greater(t, releases.Load(), int32(2), "the members won the first round")
+		starts := running.startsOn(1)
+		assert.EqualValues(t, 200, starts[len(starts)-1])
+		assert.Equal(t, "t0=250 t1=200 t2=0 t3=0", g.offsets())
+		assert.Equal(t, before, [][]int64{running.startsOn(0), running.startsOn(2), running.startsOn(3)})
+	})
+}
+
+func TestAForcedResetReachesAnIdleHandlerAtOnce(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.withLog().join("a", coordinator.Config{LeaseTTL: time.Hour, SessionTimeout: 5 * time.Second}, 0)
+		g.run("offsets reset g --to-earliest --force -y").fails(t, 0, "Each starts again at its new offset")
+		time.Sleep(3 * time.Second)
+		assert.Len(t, decode[[]struct{}](t, g.run("leases list --agent a --json").ok(t)), 4)
+		assert.Equal(t, "t0=100 t1=100 t2=100 t3=100", g.offsets())
+	})
+}
+
+func TestAShiftCountsFromWhereTheGroupWasFenced(t *testing.T) {
+	g := newGroup(t, testenv.Memory.DSN(t)).withLog()
+	g.meddle(func(ctx context.Context, call string) error {
+		if call != "acquire" {
+			return nil
+		}
+		g.commit("t", 0, 450)
+		return g.store.UpdateHighWatermark(ctx, "t", 0, 500, metastore.Unfenced)
+	})
+	assert.Regexp(t, `t +0 +450 +451 `, g.run("offsets reset g --partition 0 --shift-by 1 -y").ok(t))
+}
+
+func TestAResetThatIsCutShortLeavesNothingBehind(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		running := g.withLog().consume(coordinator.Config{}, "a")
+		time.Sleep(time.Second)
+		ctx, interrupt := context.WithCancel(t.Context())
+		g.meddle(func(ctx context.Context, call string) error {
+			if call == "commit" {
+				interrupt()
+			}
+			return ctx.Err()
+		})
+		cutShort := runWith(ctx, "", strings.Fields("offsets reset g --partition 0 --to-latest --force -y")...)
+		cutShort.fails(t, 1, "Only the 0 of 1")
+		assert.NotContains(t, cutShort.errOut, "at its new offset")
+		assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets")
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []int64{250, 250}, running.startsOn(0))
+
+		g.killAtCommit()
+		time.Sleep(7 * time.Second)
+		assert.Equal(t, []int64{250, 250, 250}, running.startsOn(0), "the lease was short")
+		assert.Len(t, running.startsOn(1), 1)
+	})
+}
+
+// interruptedAt runs a command, and interrupts it at the nth call of a kind, which fails as on a server.
+func (g group) interruptedAt(kind string, n int32, line string) outcome {
+	ctx, interrupt := context.WithCancel(g.t.Context())
+	defer interrupt()
+	var calls atomic.Int32
+	g.meddle(func(_ context.Context, call string) error {
+		if call == kind && calls.Add(1) == n {
+			time.Sleep(time.Second) // The other partitions get as far as they can.
+			interrupt()
+			return metastore.ErrUnavailable
+		}
+		return nil
+	})
+	if n == 0 {
+		interrupt()
+	}
+	result := runWith(ctx, "", strings.Fields(line)...)
+	result.fails(g.t, 1, "error: interrupted")
+	assert.NotContains(g.t, result.errOut, "unavailable")
+	return result
+}
+
+func TestAnInterruptedMoveSaysWhatWasMoved(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.withLog()
+		for _, line := range []string{"offsets reset g --partition 0 --to-latest -y", "offsets set g t 0 400 -y"} {
+			assert.Contains(t, g.interruptedAt("", 0, line).errOut, "no offset was moved")
+			assert.Regexp(t, `\nNot moved: t/0\n$`, g.interruptedAt("acquire", 1, line).errOut)
+			assert.Regexp(t, `\nPerhaps moved.*: t/0; see 'metastore offsets list'\n$`, g.interruptedAt("commit", 1, line).errOut)
+		}
+		assert.Equal(t, "t0=250 t1=250", g.offsets())
+
+		partial := g.interruptedAt("acquire", 2, "offsets reset g --partition 0,1 --to-latest -y --json")
+		moved := decode[[]struct{ Partition int }](t, partial.out)
+		require.Len(t, moved, 1)
+		assert.Contains(t, partial.errOut, fmt.Sprintf("Only the 1 of 2 offset(s) shown are known to be reset\nNot moved: t/%d\n", 1-moved[0].Partition))
+		assert.Equal(t, []string{"t0=400 t1=250", "t0=250 t1=400"}[moved[0].Partition], g.offsets())
+
+		assert.Contains(t, g.interruptedAt("release", 1, "offsets reset g --to-earliest -y").errOut, "Every offset was moved")
+		assert.Equal(t, "t0=100 t1=100 t2=100 t3=100", g.offsets())
+		assert.Equal(t, "[]\n", g.run("leases list --json").ok(t))
+	})
+}
+
+// lateGrants answers a granted acquire late, and as the built-in backends do if the lease has run out by then.
+type lateGrants struct {
+	metastore.MetadataStore
+	delay time.Duration
+	ttls  []time.Duration
+}
+
+func (l *lateGrants) AcquirePartitionLease(ctx context.Context, key metastore.LeaseKey, agent string, ttl time.Duration) (metastore.PartitionLease, error) {
+	lease, err := l.MetadataStore.AcquirePartitionLease(ctx, key, agent, ttl)
+	if err != nil {
+		return lease, err
+	}
+	l.ttls = append(l.ttls, ttl)
+	if time.Sleep(l.delay); l.delay >= ttl {
+		return metastore.PartitionLease{}, metastore.ErrUnavailable
+	}
+	return lease, nil
+}
+
+func TestAMoveOutlastsASlowAcquire(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		running := g.withLog().consume(coordinator.Config{}, "a")
+		time.Sleep(time.Second)
+		g.meddle(func(context.Context, string) error { return nil })
+		slow := &lateGrants{MetadataStore: g.store, delay: 7 * time.Second}
+		meddling.MetadataStore = slow
+		g.run("offsets reset g --partition 0 --shift-by 1 --force -y").ok(t)
+		assert.Equal(t, []time.Duration{5 * time.Second, 14 * time.Second}, slow.ttls)
+		time.Sleep(3 * time.Second)
+		starts := running.startsOn(0)
+		assert.EqualValues(t, 251, starts[len(starts)-1])
+
+		slow.delay, slow.ttls = 31*time.Second, nil
+		g.run("offsets set other t 0 100 -y").fails(t, 1, "unavailable")
+		assert.Equal(t, []time.Duration{5 * time.Second, 30 * time.Second}, slow.ttls, "the TTL and the attempts are bounded")
+	})
+}
+
+// killAtCommit runs a reset of which nothing reaches the store once it has its lease.
+func (g group) killAtCommit() {
+	g.meddle(func(_ context.Context, call string) error {
+		if call == "commit" || call == "deregister" {
+			return errors.New("killed")
+		}
+		return nil
+	})
+	g.run("offsets reset g --partition 0 --to-latest --force -y").fails(g.t, 1, "killed")
+	g.meddle(func(context.Context, string) error { return nil })
+	require.Contains(g.t, g.run("agents list").ok(g.t), "metastore-offsets")
+}
+
+func TestAKilledResetsAgentIsRemoved(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		g.withLog().killAtCommit()
+		time.Sleep(time.Minute)
+		g.run("offsets set g t 0 100 -y").ok(t)
+		assert.Equal(t, "[]\n", g.run("agents list --json").ok(t), "by the next run")
+
+		g.killAtCommit()
+		g.join("a", coordinator.Config{}, 0)
+		time.Sleep(15 * time.Minute)
+		assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets", "by any coordinator")
+	})
+}
