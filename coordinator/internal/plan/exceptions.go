@@ -43,13 +43,14 @@ func (r *round) placeYields() {
 	slices.SortFunc(units, func(a, b Partition) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Number, b.Number))
 	})
+	units = r.leaveOut(slices.Compact(units), yielders)
 	loads := slices.Clone(r.fixed) // with all that each member holds
 	for _, k := range r.kinds {
 		for i, held := range k.held {
 			loads[i] += held
 		}
 	}
-	for _, unit := range slices.Compact(units) {
+	for _, unit := range units {
 		k := r.kindOf[unit.Topic]
 		takers := r.firstTier(func(i int) bool { return r.hasRoom(k, i) && !slices.Contains(yielders[unit], i) })
 		if len(takers) == 0 {
@@ -72,6 +73,31 @@ func (r *round) placeYields() {
 		}
 		r.fix(k, unit.Number, taker)
 	}
+}
+
+// leaveOut makes yielded units the first to go unowned where the caps leave too little room, so that
+// they take no place from a unit that can be worked on. Those that the most members have yielded go
+// first, and one that has found a willing holder stays. It returns the units that are still open.
+func (r *round) leaveOut(units []Partition, yielders map[Partition][]int) []Partition {
+	for _, p := range r.pools() {
+		surplus := p.size
+		for _, s := range p.seats {
+			surplus -= r.room[s.member]
+		}
+		if surplus <= 0 {
+			continue
+		}
+		unwanted := slices.DeleteFunc(slices.Clone(units), func(unit Partition) bool {
+			k := r.kindOf[unit.Topic]
+			holder := int(k.holders[unit.Number])
+			return !slices.Contains(p.kinds, k) || holder != Nobody && !slices.Contains(yielders[unit], holder)
+		})
+		slices.SortStableFunc(unwanted, func(a, b Partition) int { return cmp.Compare(len(yielders[b]), len(yielders[a])) })
+		for _, unit := range unwanted[:min(surplus, len(unwanted))] {
+			r.kindOf[unit.Topic].close(unit.Number)
+		}
+	}
+	return slices.DeleteFunc(units, func(unit Partition) bool { return r.openUnit(unit) == nil })
 }
 
 // firstTier returns those of the willing members that are in the first tier that has any.

@@ -344,6 +344,42 @@ func TestAYieldedPartitionMovesIfAnybodyElseWillHaveIt(t *testing.T) {
 	assert.Equal(t, g, g.settled(), "yielded by all, it stays where it is")
 }
 
+func TestYieldsCostNoCoverageAndUnderCapsAreLeftOutFirst(t *testing.T) {
+	eachSeed(t, 2000, func(r *rand.Rand) {
+		g := random(r, 4, 3, 5)
+		g.Pins = nil
+		covered := func(owners Owners) (total int) {
+			for _, counts := range g.counts(owners) {
+				total += sum(counts)
+			}
+			return total
+		}
+		without, poisoned := covered(Assign(g)), map[Partition]bool{}
+		for topic := range g.Topics {
+			for n := range g.Topics[topic].Holders {
+				p, byAll := Partition{topic, int32(n)}, r.IntN(4) == 0
+				poisoned[p] = byAll
+				for i := range g.Members {
+					if byAll || r.IntN(8) == 0 {
+						g.Members[i].Yields = append(g.Members[i].Yields, p)
+					}
+				}
+			}
+		}
+		owners := Assign(g)
+		require.Equal(t, without, covered(owners), "%+v", g)
+		poisonOwned, soundUnowned := false, false
+		for p, byAll := range poisoned {
+			owned := owners[p.Topic][p.Number] != Nobody
+			sound := !slices.ContainsFunc(g.Members, func(m Member) bool { return slices.Contains(m.Yields, p) })
+			poisonOwned, soundUnowned = poisonOwned || byAll && owned, soundUnowned || sound && !owned
+		}
+		require.False(t, poisonOwned && soundUnowned, "%+v gives %v", g, owners)
+		settled := Assign(g.settled().settled())
+		require.Equal(t, settled, Assign(g.holding(settled)), "%+v", g)
+	})
+}
+
 func TestAPinHoldsForAllCoPartitionedTopicsAndTheFirstWins(t *testing.T) {
 	g := equals(2, 2, 4)
 	g.Members[0].CoPartitioned, g.Members[1].CoPartitioned = true, true

@@ -108,13 +108,18 @@ func (r *round) openUnit(p Partition) *kind {
 
 func (r *round) hasRoom(k *kind, member int) bool { return k.eligible[member] && r.room[member] > 0 }
 
-// fix gives a unit to a member ahead of the balancing, which counts it towards the member's share.
-func (r *round) fix(k *kind, number int32, member int) {
+// close takes a unit out of the balancing.
+func (k *kind) close(number int32) {
 	k.open[number] = false
 	k.size--
 	if holder := k.holders[number]; holder != Nobody {
 		k.held[holder]--
 	}
+}
+
+// fix gives a unit to a member ahead of the balancing, which counts it towards the member's share.
+func (r *round) fix(k *kind, number int32, member int) {
+	k.close(number)
 	k.fixed[member]++
 	r.fixed[member]++
 	r.room[member]--

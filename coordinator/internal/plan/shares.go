@@ -24,8 +24,8 @@ type seat struct {
 
 const shareScale = 1024
 
-// divide decides how many units each member gets of each pool.
-func (r *round) divide() (pools []*pool) {
+// pools groups the units that are open now.
+func (r *round) pools() (pools []*pool) {
 	for _, k := range r.kinds {
 		at := slices.IndexFunc(pools, func(p *pool) bool { return slices.Equal(p.kinds[0].eligible, k.eligible) })
 		if at < 0 {
@@ -42,6 +42,12 @@ func (r *round) divide() (pools []*pool) {
 			p.seats[s].held += k.held[p.seats[s].member]
 		}
 	}
+	return pools
+}
+
+// divide decides how many units each member gets of each pool.
+func (r *round) divide() []*pool {
+	pools := r.pools()
 	if len(pools) == 1 {
 		r.divideOne(pools[0])
 	} else {

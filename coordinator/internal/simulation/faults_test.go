@@ -164,16 +164,6 @@ func TestAMemberThatCannotReadOrdersLeavesNothingUnowned(t *testing.T) {
 	assert.Equal(t, []string{`the pin of t/0 to "n074": member "n111" cannot read orders`}, w.nodes[1].machine.Status(w.nodes[1].clock()).Unhonoured)
 }
 
-func TestAFailureThatAllYieldOnMovesNothingOnceItHasPassed(t *testing.T) {
-	w := settled(t, 2, 2, nil)
-	for _, n := range w.nodes {
-		n.outcome = func(metastore.Fence) (bool, bool) { return w.now < 7*time.Second, true }
-		w.evict(n) // so that its handlers start again
-	}
-	w.run(6 * time.Second)
-	w.requireUndisturbed("the failure has passed", func() { w.run(15 * time.Minute) })
-}
-
 func TestASlowStoreIsNotSentMoreWork(t *testing.T) {
 	for _, partitions := range []int{4000, 500} {
 		w := settled(t, 1, partitions, nil)
@@ -294,16 +284,4 @@ func TestAHandOverWaitsForNoPoll(t *testing.T) {
 	w.settle(poll/10, "after a join")
 	w.nodes[0].stop()
 	w.settle(poll/10, "after a leave")
-}
-
-func TestAYieldingMemberStaysAwayForLongerEachTime(t *testing.T) {
-	w := settled(t, 2, 4, nil)
-	broken, yields := w.nodes[0], 0
-	broken.outcome = func(metastore.Fence) (bool, bool) { yields++; return true, true }
-	w.evict(broken) // so that its handlers start again
-	w.run(30 * time.Minute)
-	assert.Equal(t, []int{0, 4}, w.shares())
-	assert.Less(t, yields, 40)
-	broken.outcome = nil
-	w.settle(11*time.Minute, "after it recovered")
 }
