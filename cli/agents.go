@@ -42,8 +42,9 @@ type memberView struct {
 	FirstRelease   bool          `json:"first_release,omitempty"`
 	Drained        bool          `json:"drained,omitempty"`
 	Pins           []pinView     `json:"pins,omitempty"`
-	// Failing counts the partitions whose handlers keep failing.
+	// Failing counts the partitions whose handlers keep failing, and Yielded those that it is staying away from.
 	Failing int `json:"failing,omitempty"`
+	Yielded int `json:"yielded,omitempty"`
 }
 
 // fleet is the agents and their orders.
@@ -76,7 +77,7 @@ func viewMember(agent overview.Agent, orders ordersView) *memberView {
 		SessionTimeout: m.SessionTimeout, SessionOver: agent.SessionOver, FirstRelease: m.FirstRelease, Drained: slices.Contains(orders.Drains, m.Name),
 	}
 	if agent.Live {
-		view.Failing = len(m.Failing)
+		view.Failing, view.Yielded = len(m.Failing), m.Yielded()
 	}
 	for _, pin := range orders.Pins {
 		if pin.Name == m.Name && pin.Group == m.ConsumerGroup {
@@ -119,6 +120,7 @@ func (v agentView) placement() string {
 	add(m.SessionTimeout > 0, "session "+span(m.SessionTimeout))
 	add(m.Drained, "drained")
 	add(len(m.Pins) > 0, number(len(m.Pins))+" pin(s)")
+	add(m.Yielded > 0, number(m.Yielded)+" yielded")
 	return strings.Join(parts, ", ")
 }
 

@@ -164,6 +164,18 @@ func TestAPinMovesAPartition(t *testing.T) {
 	})
 }
 
+func TestAMembersYieldsAreShown(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		m, _ := member.Parse(record("a", member.Member{}))
+		m.Topics[0].Yields = []int32{1, 3}
+		g.announce(m.Record(metastore.AgentInfo{}, metastore.Session{}))
+		for _, line := range []string{"status", "agents list"} {
+			assert.Contains(t, g.run(line).ok(t), "weight 1, 2 yielded")
+			assert.Contains(t, g.run(line+" --json").ok(t), `"yielded": 2`)
+		}
+	})
+}
+
 func TestOrdersAreShownOnEveryBackendAsText(t *testing.T) {
 	for _, backend := range durable.Backends {
 		t.Run(backend.Name, func(t *testing.T) {

@@ -160,15 +160,22 @@ func TestAYieldedPartitionMovesOrElseStartsAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.topic("t", 1)
 		var tries atomic.Int64
-		w.place("broken", coordinator.Config{}, func(context.Context, *coordinator.Assignment) error {
+		broken := w.place("broken", coordinator.Config{}, func(context.Context, *coordinator.Assignment) error {
 			tries.Add(1)
 			return fmt.Errorf("no disk: %w", coordinator.ErrYield)
 		})
 		w.run(2 * time.Second)
 		assert.EqualValues(t, 5, tries.Load(), "alone, it backs off from 100 ms")
+		assert.Len(t, broken.Status().Failing, 1)
+		assert.Empty(t, broken.Status().Yielded, "it still has the partition")
 		w.place("sound", coordinator.Config{}, nil)
 		w.run(poll)
 		assert.Equal(t, []int{0, 1}, w.shares())
+		yielded := broken.Status().Yielded
+		require.Len(t, yielded, 1)
+		assert.ErrorContains(t, yielded[0].LastError, "no disk")
+		assert.Equal(t, coordinator.PartitionStatus{Topic: "t", Epoch: 1, LastError: yielded[0].LastError}, yielded[0])
 		w.requireUndisturbed("it has a sound owner", func() { w.run(15 * time.Minute) })
+		assert.Empty(t, broken.Status().Yielded)
 	})
 }

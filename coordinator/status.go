@@ -17,11 +17,14 @@ type Status struct {
 	// Each of the member's partitions is in one of these, in order of topic and number. Draining ones
 	// have been told to stop. Failing ones have a handler that ended early, and has not since run for 30 s.
 	Running, Draining, Failing []PartitionStatus
+	// Yielded are the partitions that it has given up with ErrYield and is staying away from, in the same
+	// order. Of co-partitioned topics, only the first is listed.
+	Yielded []PartitionStatus
 	// Unhonoured says which of the group's settings, drains and pins are not being followed, and why.
 	Unhonoured []string
 }
 
-// PartitionStatus is a partition that a member has.
+// PartitionStatus is a partition that a member has, or has yielded.
 type PartitionStatus struct {
 	Topic     string
 	Partition int32
@@ -47,7 +50,10 @@ func (c *Coordinator) Status() Status {
 			*list = append(*list, PartitionStatus{lease.Topic, lease.Partition, lease.Epoch, work.LastError})
 		}
 	}
-	for _, list := range [][]PartitionStatus{status.Running, status.Draining, status.Failing} {
+	for _, yield := range known.Yielded {
+		status.Yielded = append(status.Yielded, PartitionStatus{yield.Topic, yield.Partition, yield.Epoch, yield.Err})
+	}
+	for _, list := range [][]PartitionStatus{status.Running, status.Draining, status.Failing, status.Yielded} {
 		slices.SortFunc(list, func(a, b PartitionStatus) int {
 			return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 		})

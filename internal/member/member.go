@@ -101,6 +101,14 @@ func (m Member) Names(topic string) bool {
 	return found
 }
 
+// Yielded counts the partitions that the member will not have for now.
+func (m Member) Yielded() (count int) {
+	for _, t := range m.Topics {
+		count += len(t.Yields)
+	}
+	return count
+}
+
 func findTopic(topics []Topic, name string) (int, bool) {
 	return slices.BinarySearchFunc(topics, name, func(t Topic, name string) int { return cmp.Compare(t.Name, name) })
 }

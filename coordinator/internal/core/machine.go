@@ -189,6 +189,7 @@ type Status struct {
 	Joined        bool
 	LastHeartbeat time.Time
 	Work          []ownership.Work
+	Yielded       []ownership.Yield
 	Unhonoured    []string
 }
 
@@ -196,7 +197,7 @@ type Status struct {
 func (m *Machine) Status(now time.Time) Status {
 	return Status{
 		Joined:        m.inGroup(now) && !m.leaving.deregistering,
-		LastHeartbeat: m.beats.AckedAt, Work: m.owned.Work(now), Unhonoured: m.survey.verdict.Unhonoured,
+		LastHeartbeat: m.beats.AckedAt, Work: m.owned.Work(now), Yielded: m.owned.GivenUp(), Unhonoured: m.survey.verdict.Unhonoured,
 	}
 }
 

@@ -116,7 +116,7 @@ func (v View) unhonouredAsReleased() []string {
 		}
 	}
 	for _, m := range v.Members {
-		if slices.ContainsFunc(m.Topics, func(t member.Topic) bool { return len(t.Yields) > 0 }) {
+		if m.Yielded() > 0 {
 			found.add(fmt.Sprintf("the yields of %q: no partition is moved for them %s", m.Name, because))
 		}
 	}

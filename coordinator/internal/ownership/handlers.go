@@ -26,6 +26,9 @@ type exclusion struct {
 	until   time.Time
 	lasts   time.Duration
 	current bool
+	// epoch and err are those of the last yield.
+	epoch int64
+	err   error
 }
 
 // startIfComplete starts a holding's handler once it has all its terms.
@@ -63,7 +66,7 @@ func (s *Set) Returned(now time.Time, run RunID, err error, yields bool) (restar
 		if !e.current {
 			e.lasts = schedule.Doubled(e.lasts, max(firstExclusion, exclusionPolls*s.PollInterval), longestExclusion)
 		}
-		e.until, e.current = now.Add(e.lasts), true
+		e.until, e.current, e.epoch, e.err = now.Add(e.lasts), true, h.terms[0].Epoch, err
 		s.exclusions[key], s.Changed, s.Replan = e, true, true
 		// The next plan says whether another member will have it. Without one it starts again anyway.
 		h.yieldedAt, h.restartAt = now, now.Add(max(h.restartDelay, 2*s.PollInterval))

@@ -102,6 +102,24 @@ func (s *Set) Work(now time.Time) (work []Work) {
 	return work
 }
 
+// Yield is a unit that the member has given up and is staying away from, by its first key.
+type Yield struct {
+	metastore.LeaseKey
+	// Epoch and Err are the term and the error of the handler that yielded it.
+	Epoch int64
+	Err   error
+}
+
+// GivenUp returns the yielded units that the member has no run on, in no order.
+func (s *Set) GivenUp() (yields []Yield) {
+	for key, e := range s.exclusions {
+		if h := s.byKey[key]; e.current && (h == nil || h.run == 0) {
+			yields = append(yields, Yield{key, e.epoch, e.err})
+		}
+	}
+	return yields
+}
+
 func (h *holding) failing(now time.Time) bool {
 	return h.restartDelay > 0 && (!h.active || now.Sub(h.startedAt) <= slowestRestart)
 }

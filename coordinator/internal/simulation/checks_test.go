@@ -173,7 +173,7 @@ func (w *world) offPlan(topics []metastore.Topic, placement metastore.Placement,
 	}
 	for _, n := range w.nodes {
 		agent, err := w.store.GetAgent(ctx, n.id)
-		if announced, _ := member.Parse(agent); err != nil || announced.Stalled || announced.Aside || slices.ContainsFunc(announced.Topics, func(t member.Topic) bool { return len(t.Yields) > 0 }) {
+		if announced, _ := member.Parse(agent); err != nil || announced.Stalled || announced.Aside || announced.Yielded() > 0 {
 			return n.id + " has not announced that it is ready for its share"
 		}
 		m := n.cfg.Member()
