@@ -195,9 +195,10 @@ the name of a member if only one has it.`,
 	}
 }
 
-// notify has the members of some consumer groups look again at once. If that fails, their polls find the change.
+// notify has the members of some consumer groups look again and renew at once, so that a handler whose
+// lease was taken ends. If that fails, their polls and renewals find the change.
 func notify(ctx context.Context, store *metastore.Store, groups ...string) {
 	for _, group := range distinct(groups) {
-		_ = store.Notify(ctx, member.GroupChannel(group), rand.Text())
+		_ = store.Notify(ctx, member.GroupChannel(group), member.RenewPrefix+rand.Text())
 	}
 }

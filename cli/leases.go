@@ -99,9 +99,8 @@ func describeKey(key metastore.LeaseKey) string {
 	return fmt.Sprintf("%s/%d in %s", key.Topic, key.Partition, describeGroup(key.ConsumerGroup))
 }
 
-const releaseFromMember = `A running coordinator is not told, and its peers leave the partition to it. Its handler runs on, and
-starts again under a new epoch at the next renewal, within half the LeaseTTL. To move the partition, use
-'metastore leases pin' or 'metastore agents drain'.`
+const releaseFromMember = `A running coordinator keeps the partition: its handler ends, and starts again under a new epoch. To move
+the partition, do not release it: 'metastore leases pin' and 'metastore agents drain' wait for the handler.`
 
 func (a *app) releaseLease() *cobra.Command {
 	command := &cobra.Command{

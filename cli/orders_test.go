@@ -325,6 +325,17 @@ func TestEvictAndReleaseTellTheGroup(t *testing.T) {
 	})
 }
 
+func TestAHandlerDoesNotRunOnWhenItsLeaseIsTakenByACommand(t *testing.T) {
+	for _, line := range []string{"leases release t 0 --group g -y", "agents evict a -y"} {
+		inGroup(t, func(t *testing.T, g group) {
+			held, _ := g.join("a", coordinator.Config{SessionTimeout: 40 * time.Second, LeaseTTL: time.Hour}, 0).Owns("t", 0)
+			g.run(line).ok(t)
+			synctest.Wait()
+			assert.ErrorIs(t, context.Cause(held.Held()), coordinator.ErrLeaseLost, line)
+		})
+	}
+}
+
 func TestARunningMemberKeepsAReleasedPartitionAsTheCommandSays(t *testing.T) {
 	inGroup(t, func(t *testing.T, g group) {
 		cfg := coordinator.Config{SessionTimeout: 40 * time.Second, LeaseTTL: 4 * time.Minute}
@@ -332,10 +343,8 @@ func TestARunningMemberKeepsAReleasedPartitionAsTheCommandSays(t *testing.T) {
 		held := a.Status().Running[0]
 		released := g.run(fmt.Sprint("leases release --group g -y t ", held.Partition))
 		released.ok(t)
-		assert.Contains(t, released.errOut, "Its handler runs on")
-		time.Sleep(time.Minute)
-		assert.Contains(t, a.Status().Running, held)
-		time.Sleep(time.Minute)
+		assert.Contains(t, released.errOut, "its handler ends, and starts again")
+		time.Sleep(time.Second)
 		again := a.Status().Running[0]
 		assert.Equal(t, held.Partition, again.Partition)
 		assert.Greater(t, again.Epoch, held.Epoch)
