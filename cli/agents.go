@@ -56,7 +56,7 @@ type fleet struct {
 // readFleet views the live and stale agents that match a filter.
 func readFleet(ctx context.Context, store *metastore.Store, agents overview.Agents, filter metastore.AgentFilter) (f fleet, err error) {
 	f.Agents = []agentView{}
-	f.ordersView, err = readOrders(ctx, store, agents)
+	f.ordersView, err = readOrders(ctx, store)
 	for _, a := range agents.All {
 		if cmp.Or(filter.AvailabilityZone, a.AvailabilityZone) == a.AvailabilityZone && cmp.Or(filter.AgentGroup, a.AgentGroup) == a.AgentGroup {
 			f.Agents = append(f.Agents, agentView{

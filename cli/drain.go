@@ -125,7 +125,7 @@ func readDrain(ctx context.Context, store *metastore.Store, name string) (state 
 	if err != nil {
 		return state, err
 	}
-	orders, err := readOrders(ctx, store, agents)
+	orders, err := readOrders(ctx, store)
 	if err != nil {
 		return state, err
 	}

@@ -48,7 +48,7 @@ func (u unhonoured) String() string {
 	return "Not honoured in " + describeGroup(*u.Group) + ": " + u.What
 }
 
-func readOrders(ctx context.Context, store *metastore.Store, agents overview.Agents) (ordersView, error) {
+func readOrders(ctx context.Context, store *metastore.Store) (ordersView, error) {
 	orders, err := coordinator.ListOrders(ctx, store)
 	view := ordersView{Drains: append([]string{}, orders.Drains...), Pins: mapped(orders.Pins, viewPin), Unhonoured: []unhonoured{}}
 	switch {
@@ -62,10 +62,8 @@ func readOrders(ctx context.Context, store *metastore.Store, agents overview.Age
 			view.Unhonoured = append(view.Unhonoured, unhonoured{&group, what})
 		}
 	}
-	for _, name := range orders.Drains {
-		if len(agents.Named(name)) == 0 {
-			view.Unhonoured = append(view.Unhonoured, unhonoured{What: fmt.Sprintf("the drain of %q: no member has that name", name)})
-		}
+	for _, name := range orders.Unmatched {
+		view.Unhonoured = append(view.Unhonoured, unhonoured{What: fmt.Sprintf("the drain of %q: no member has that name", name)})
 	}
 	return view, nil
 }

@@ -41,7 +41,7 @@ cap. The order outlasts restarts, until 'metastore leases unpin'. NAME is an age
 		if err := coordinator.Pin(ctx, store, key, name); err != nil {
 			return err
 		}
-		orders, err := readOrders(ctx, store, agents)
+		orders, err := readOrders(ctx, store)
 		if err != nil {
 			return fmt.Errorf("the pin is stored, but reading it back failed: %w", err)
 		}

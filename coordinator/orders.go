@@ -16,9 +16,13 @@ import (
 )
 
 // Drain has every member of a name, in every group, hand its partitions over and take no more. The
-// name is the member's Config.Agent.ID, without the suffix. The order is stored, so it outlasts
-// restarts, and it may be given before the member starts. Drain returns without waiting.
+// name is the member's Config.Agent.ID: a member's AgentID, which has a suffix, is [metastore.ErrInvalid].
+// The order is stored, so it outlasts restarts, and it may be given before the member starts. Drain
+// returns without waiting.
 func Drain(ctx context.Context, store *metastore.Store, name string) error {
+	if err := refuseAgentID(ctx, store, name); err != nil {
+		return err
+	}
 	return setDrain(ctx, store, name, true)
 }
 
@@ -55,6 +59,9 @@ func Pin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, na
 	if name == "" {
 		return invalid("name", "must not be empty")
 	}
+	if err := refuseAgentID(ctx, store, name); err != nil {
+		return err
+	}
 	return setPin(ctx, store, key, name)
 }
 
@@ -71,6 +78,21 @@ func setPin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey,
 		return err
 	}
 	return untold(tell(ctx, store, key.ConsumerGroup))
+}
+
+// refuseAgentID fails if what was given for a name is a member's agent ID, which no order would match.
+func refuseAgentID(ctx context.Context, store *metastore.Store, name string) error {
+	if store == nil {
+		return invalid("store", "must not be nil")
+	}
+	agent, err := store.GetAgent(ctx, name)
+	if errors.Is(err, metastore.ErrNotFound) || errors.Is(err, metastore.ErrInvalid) { // storing the order checks the name
+		return nil
+	}
+	if m, ok := member.Parse(agent); ok && m.Name != name {
+		return invalid("name", fmt.Sprintf("is the agent ID of member %q; orders go by name", m.Name))
+	}
+	return err
 }
 
 // tell has a group read its orders now. Without notifications, it does at every poll.
@@ -94,6 +116,8 @@ type Orders struct {
 	// Unhonoured says, for each consumer group, which of its orders and of its members' settings are
 	// not being followed, and why. It leaves out the groups where all are.
 	Unhonoured map[string][]string
+	// Unmatched are the drains of names that no registered member has.
+	Unmatched []string
 }
 
 // ListOrders returns the drains and pins, and what the groups make of them. It judges who is active by
@@ -125,8 +149,10 @@ func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 		}
 		return views[group]
 	}
+	named := map[string]bool{}
 	for _, agent := range agents {
-		if m, ok := member.Parse(agent); ok && !m.Leaving && now.Sub(agent.LastHeartbeat) < max(m.Timeout, m.SessionTimeout) {
+		m, ok := member.Parse(agent)
+		if named[m.Name] = true; ok && !m.Leaving && now.Sub(agent.LastHeartbeat) < max(m.Timeout, m.SessionTimeout) {
 			view(m.ConsumerGroup).Members = append(view(m.ConsumerGroup).Members, m)
 		}
 	}
@@ -134,6 +160,11 @@ func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 		view(pin.ConsumerGroup).Placement.Pins = append(view(pin.ConsumerGroup).Placement.Pins, pin)
 	}
 	orders := Orders{Placement: placement, Unhonoured: map[string][]string{}}
+	for _, name := range placement.Drains {
+		if !named[name] {
+			orders.Unmatched = append(orders.Unmatched, name)
+		}
+	}
 	for group, v := range views {
 		v.Topics = slices.DeleteFunc(slices.Clone(topics), func(t metastore.Topic) bool {
 			return !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(t.Name) })

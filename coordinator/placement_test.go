@@ -97,6 +97,37 @@ func TestAPinHoldsWhileItsMemberIsActiveAndIsReportedOtherwise(t *testing.T) {
 	})
 }
 
+func TestAnOrderThatCanMatchNobodyIsRefusedOrListed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		ctx := w.t.Context()
+		w.topic("t", 2)
+		a := w.place("a", coordinator.Config{}, nil)
+		w.run(poll)
+		for _, err := range []error{coordinator.Drain(ctx, w.store, a.AgentID()), coordinator.Pin(ctx, w.store, metastore.LeaseKey{Topic: "t", ConsumerGroup: "g"}, a.AgentID())} {
+			assert.ErrorIs(t, err, metastore.ErrInvalid)
+			assert.ErrorContains(t, err, `the agent ID of member "a"`)
+		}
+		require.NoError(t, errors.Join(coordinator.Drain(ctx, w.store, "a"), coordinator.Drain(ctx, w.store, "absent")))
+		orders, err := coordinator.ListOrders(ctx, w.store)
+		require.NoError(t, err)
+		assert.Equal(t, []string{"a", "absent"}, orders.Drains)
+		assert.Empty(t, orders.Pins)
+		assert.Equal(t, []string{"absent"}, orders.Unmatched)
+	})
+}
+
+func TestUnownedPartitionsAreReportedBeforePins(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.topic("t", 2)
+		a := w.place("a", coordinator.Config{MaxPartitions: 1}, nil)
+		for p := range int32(2) {
+			require.NoError(t, coordinator.Pin(w.t.Context(), w.store, metastore.LeaseKey{Topic: "t", Partition: p, ConsumerGroup: "g"}, "a"))
+		}
+		w.run(poll)
+		assert.Equal(t, []string{"covering t: no member may take 1 of its 2 partitions", `the pin of t/1 to "a": that member is at its cap`}, a.Status().Unhonoured)
+	})
+}
+
 func TestACoPartitionedHandlerHasAllItsTopicsAndEndsWithAny(t *testing.T) {
 	inWorld(t, func(w *world) {
 		ctx := w.t.Context()

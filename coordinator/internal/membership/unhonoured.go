@@ -44,8 +44,17 @@ func (v View) Unhonoured() []string {
 	return append(ignored, v.unhonoured(s, plan.Assign(s.Group))...)
 }
 
+// unhonoured starts with what goes unowned, which matters most where only a few sentences are shown.
 func (v View) unhonoured(s seating, owners plan.Owners) []string {
 	var found sentences
+	for t, topic := range owners {
+		if !slices.ContainsFunc(s.members, func(m member.Member) bool { return m.Names(v.Topics[t].Name) }) {
+			continue
+		}
+		if left := len(topic) - len(slices.DeleteFunc(slices.Clone(topic), func(owner int32) bool { return owner == plan.Nobody })); left > 0 {
+			found.add(fmt.Sprintf("covering %s: no member may take %d of its %d partitions", v.Topics[t].Name, left, len(topic)))
+		}
+	}
 	for _, pin := range v.Placement.Pins {
 		t, named := v.topicIndex(pin.Topic)
 		if named && int(pin.Partition) < len(owners[t]) {
@@ -69,14 +78,6 @@ func (v View) unhonoured(s seating, owners plan.Owners) []string {
 			}
 		}
 	}
-	for t, topic := range owners {
-		if !slices.ContainsFunc(s.members, func(m member.Member) bool { return m.Names(v.Topics[t].Name) }) {
-			continue
-		}
-		if left := len(topic) - len(slices.DeleteFunc(slices.Clone(topic), func(owner int32) bool { return owner == plan.Nobody })); left > 0 {
-			found.add(fmt.Sprintf("covering %s: no member may take %d of its %d partitions", v.Topics[t].Name, left, len(topic)))
-		}
-	}
 	return found.all()
 }
 
@@ -92,6 +93,8 @@ func (s seating) whyNot(name, topic string) string {
 			reason = "that member does not name the topic"
 		case m.Stalled:
 			reason = "that member cannot take partitions at the moment"
+		case m.Cap > 0 && !slices.ContainsFunc(s.Members, func(other plan.Member) bool { return other.CoPartitioned }):
+			return "that member is at its cap"
 		case m.Cap > 0:
 			return "that member is at its cap, or an earlier pin has the partition's number"
 		default:
@@ -104,6 +107,11 @@ func (s seating) whyNot(name, topic string) string {
 func (v View) unhonouredAsReleased() []string {
 	const because = "while a member of the first release is active"
 	var found sentences
+	for _, topic := range v.Topics {
+		if !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(topic.Name) && (m.FirstRelease || !v.drained(m)) }) {
+			found.add(fmt.Sprintf("covering %s: every member that names it is drained", topic.Name))
+		}
+	}
 	for _, m := range v.Members {
 		switch {
 		case m.FirstRelease && v.drained(m):
@@ -122,11 +130,6 @@ func (v View) unhonouredAsReleased() []string {
 	}
 	for _, pin := range v.Placement.Pins {
 		found.add(fmt.Sprintf("the pin of %s/%d to %q: no pin holds %s", pin.Topic, pin.Partition, pin.Name, because))
-	}
-	for _, topic := range v.Topics {
-		if !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(topic.Name) && (m.FirstRelease || !v.drained(m)) }) {
-			found.add(fmt.Sprintf("covering %s: every member that names it is drained", topic.Name))
-		}
 	}
 	return found.all()
 }
