@@ -92,6 +92,13 @@ func (a *app) move(ctx context.Context, opts transfer.Options, run func(transfer
 	return result, err
 }
 
+// noteOrdersLeftBehind says so if a source has drains or pins. The transfer stands if they cannot be read.
+func (a *app) noteOrdersLeftBehind(ctx context.Context, source *metastore.Store) {
+	if orders, err := source.GetPlacement(ctx, nil); err == nil && len(orders.Drains)+len(orders.Pins) > 0 {
+		a.note(fmt.Sprintf("%d drain(s) and %d pin(s) stay behind; 'metastore agents list' on the source shows them.", len(orders.Drains), len(orders.Pins)))
+	}
+}
+
 func (a *app) copy() *cobra.Command {
 	var opts transfer.Options
 	command := &cobra.Command{
@@ -106,6 +113,7 @@ Every epoch granted there is above those granted before. Run it again after an i
 					if err != nil {
 						return err
 					}
+					a.noteOrdersLeftBehind(ctx, from)
 					return done(a, summary, summary.sentence("Copied"))
 				})
 			})
@@ -125,6 +133,9 @@ func (a *app) export() *cobra.Command {
 			var summary transferred
 			write := func(w io.Writer) (err error) {
 				summary, err = a.move(ctx, opts, func(opts transfer.Options) (transfer.Summary, error) { return transfer.Export(ctx, store, w, opts) })
+				if err == nil {
+					a.noteOrdersLeftBehind(ctx, store)
+				}
 				return err
 			}
 			if len(args) == 0 || args[0] == "-" {

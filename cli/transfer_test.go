@@ -55,6 +55,18 @@ func TestAWarningIsNotCalledARepair(t *testing.T) {
 	assert.Contains(t, imported.errOut, "warning: 1 start offset(s) are left behind")
 }
 
+func TestOrdersThatStayBehindAreNoted(t *testing.T) {
+	dsn := testenv.Memory.DSN(t)
+	g := newGroup(t, dsn)
+	assert.NotContains(t, g.run("export").errOut, "stay behind")
+	g.run("agents drain a --force").ok(t)
+	for _, line := range []string{"export", "copy " + dsn + " memory://"} {
+		moved := g.run(line)
+		moved.ok(t)
+		assert.Contains(t, moved.errOut, "1 drain(s) and 0 pin(s) stay behind", line)
+	}
+}
+
 func TestAnInterruptIsNotBlamedOnTheStore(t *testing.T) {
 	sampled(t, testenv.Memory)
 	file := run(t, "export", "--allow-live").ok(t)
