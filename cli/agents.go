@@ -42,7 +42,7 @@ type memberView struct {
 	FirstRelease   bool          `json:"first_release,omitempty"`
 	Drained        bool          `json:"drained,omitempty"`
 	Pins           []pinView     `json:"pins,omitempty"`
-	// Failing counts the partitions whose handlers keep failing, and Yielded those that it is staying away from.
+	// Failing counts the partitions whose handlers keep failing, and Yielded those that it has given up for now.
 	Failing int `json:"failing,omitempty"`
 	Yielded int `json:"yielded,omitempty"`
 }
@@ -77,7 +77,7 @@ func viewMember(agent overview.Agent, orders ordersView) *memberView {
 		SessionTimeout: m.SessionTimeout, SessionOver: agent.SessionOver, FirstRelease: m.FirstRelease, Drained: slices.Contains(orders.Drains, m.Name),
 	}
 	if agent.Live {
-		view.Failing, view.Yielded = len(m.Failing), m.Yielded()
+		view.Failing, view.Yielded = len(m.Failing), m.GivenUp()
 	}
 	for _, pin := range orders.Pins {
 		if pin.Name == m.Name && pin.Group == m.ConsumerGroup {

@@ -167,7 +167,7 @@ func TestAPinMovesAPartition(t *testing.T) {
 func TestAMembersYieldsAreShown(t *testing.T) {
 	inGroup(t, func(t *testing.T, g group) {
 		m, _ := member.Parse(record("a", member.Member{}))
-		m.Topics[0].Yields = []int32{1, 3}
+		m.Topics[0].Yields, m.Topics[0].Holds = []int32{1, 2, 3}, []int32{2}
 		g.announce(m.Record(metastore.AgentInfo{}, metastore.Session{}))
 		for _, line := range []string{"status", "agents list"} {
 			assert.Contains(t, g.run(line).ok(t), "weight 1, 2 yielded")

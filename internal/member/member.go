@@ -109,6 +109,18 @@ func (m Member) Yielded() (count int) {
 	return count
 }
 
+// GivenUp counts those of its yielded partitions that the member no longer holds.
+func (m Member) GivenUp() (count int) {
+	for _, t := range m.Topics {
+		for _, n := range t.Yields {
+			if _, held := slices.BinarySearch(t.Holds, n); !held {
+				count++
+			}
+		}
+	}
+	return count
+}
+
 func findTopic(topics []Topic, name string) (int, bool) {
 	return slices.BinarySearchFunc(topics, name, func(t Topic, name string) int { return cmp.Compare(t.Name, name) })
 }

@@ -43,7 +43,16 @@ func (r *round) placeYields() {
 	slices.SortFunc(units, func(a, b Partition) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Number, b.Number))
 	})
-	units = r.leaveOut(slices.Compact(units), yielders)
+	// Units that have found a willing holder go first, so that no other takes their room.
+	var taken, seeking []Partition
+	for _, unit := range slices.Compact(units) {
+		if holder := int(r.kindOf[unit.Topic].holders[unit.Number]); holder != Nobody && !slices.Contains(yielders[unit], holder) {
+			taken = append(taken, unit)
+		} else {
+			seeking = append(seeking, unit)
+		}
+	}
+	units = slices.Concat(taken, r.leaveOut(seeking, yielders))
 	loads := slices.Clone(r.fixed) // with all that each member holds
 	for _, k := range r.kinds {
 		for i, held := range k.held {
@@ -77,7 +86,7 @@ func (r *round) placeYields() {
 
 // leaveOut makes yielded units the first to go unowned where the caps leave too little room, so that
 // they take no place from a unit that can be worked on. Those that the most members have yielded go
-// first, and one that has found a willing holder stays. It returns the units that are still open.
+// first. It returns the units that are still open.
 func (r *round) leaveOut(units []Partition, yielders map[Partition][]int) []Partition {
 	for _, p := range r.pools() {
 		surplus := p.size
@@ -87,11 +96,7 @@ func (r *round) leaveOut(units []Partition, yielders map[Partition][]int) []Part
 		if surplus <= 0 {
 			continue
 		}
-		unwanted := slices.DeleteFunc(slices.Clone(units), func(unit Partition) bool {
-			k := r.kindOf[unit.Topic]
-			holder := int(k.holders[unit.Number])
-			return !slices.Contains(p.kinds, k) || holder != Nobody && !slices.Contains(yielders[unit], holder)
-		})
+		unwanted := slices.DeleteFunc(slices.Clone(units), func(unit Partition) bool { return !slices.Contains(p.kinds, r.kindOf[unit.Topic]) })
 		slices.SortStableFunc(unwanted, func(a, b Partition) int { return cmp.Compare(len(yielders[b]), len(yielders[a])) })
 		for _, unit := range unwanted[:min(surplus, len(unwanted))] {
 			r.kindOf[unit.Topic].close(unit.Number)

@@ -344,6 +344,14 @@ func TestAYieldedPartitionMovesIfAnybodyElseWillHaveIt(t *testing.T) {
 	assert.Equal(t, g, g.settled(), "yielded by all, it stays where it is")
 }
 
+func TestACappedMemberKeepsTheYieldedPartitionThatItHasTaken(t *testing.T) {
+	for _, holders := range []Owners{{{0, 1}}, {{1, 0}}} {
+		g := equals(2, 2).holding(holders)
+		g.Members[0].Yields, g.Members[1].Cap = []Partition{{0, 0}, {0, 1}}, 1
+		assert.Equal(t, holders, Assign(g))
+	}
+}
+
 func TestYieldsCostNoCoverageAndUnderCapsAreLeftOutFirst(t *testing.T) {
 	eachSeed(t, 2000, func(r *rand.Rand) {
 		g := random(r, 4, 3, 5)
