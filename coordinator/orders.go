@@ -6,8 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -16,13 +14,10 @@ import (
 )
 
 // Drain has every member of a name, in every group, hand its partitions over and take no more. The
-// name is the member's Config.Agent.ID: a member's AgentID, which has a suffix, is [metastore.ErrInvalid].
-// The order is stored, so it outlasts restarts, and it may be given before the member starts. Drain
-// returns without waiting.
+// name is the member's Config.Agent.ID: a running member's AgentID, which has a suffix, is
+// [metastore.ErrInvalid]. The order is stored, so it outlasts restarts, and it may be given before the
+// member starts. Drain returns without waiting.
 func Drain(ctx context.Context, store *metastore.Store, name string) error {
-	if err := refuseAgentID(ctx, store, name); err != nil {
-		return err
-	}
 	return setDrain(ctx, store, name, true)
 }
 
@@ -32,8 +27,8 @@ func Undrain(ctx context.Context, store *metastore.Store, name string) error {
 }
 
 func setDrain(ctx context.Context, store *metastore.Store, name string, drained bool) error {
-	if store == nil {
-		return invalid("store", "must not be nil")
+	if err := checkOrder(ctx, store, name); err != nil {
+		return err
 	}
 	if err := store.SetDrain(ctx, name, drained); err != nil {
 		return err
@@ -59,9 +54,6 @@ func Pin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, na
 	if name == "" {
 		return invalid("name", "must not be empty")
 	}
-	if err := refuseAgentID(ctx, store, name); err != nil {
-		return err
-	}
 	return setPin(ctx, store, key, name)
 }
 
@@ -71,8 +63,8 @@ func Unpin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey) 
 }
 
 func setPin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey, name string) error {
-	if store == nil {
-		return invalid("store", "must not be nil")
+	if err := checkOrder(ctx, store, name); err != nil {
+		return err
 	}
 	if err := store.SetPin(ctx, key, name); err != nil {
 		return err
@@ -80,10 +72,13 @@ func setPin(ctx context.Context, store *metastore.Store, key metastore.LeaseKey,
 	return untold(tell(ctx, store, key.ConsumerGroup))
 }
 
-// refuseAgentID fails if what was given for a name is a member's agent ID, which no order would match.
-func refuseAgentID(ctx context.Context, store *metastore.Store, name string) error {
+// checkOrder fails without a store, or if the name is a member's agent ID, which no order would match.
+func checkOrder(ctx context.Context, store *metastore.Store, name string) error {
 	if store == nil {
 		return invalid("store", "must not be nil")
+	}
+	if name == "" { // it removes a pin
+		return nil
 	}
 	agent, err := store.GetAgent(ctx, name)
 	if errors.Is(err, metastore.ErrNotFound) || errors.Is(err, metastore.ErrInvalid) { // storing the order checks the name
@@ -142,22 +137,21 @@ func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 		return Orders{}, err
 	}
 	placement, unread := store.GetPlacement(ctx, nil)
-	views := map[string]*membership.View{}
-	view := func(group string) *membership.View {
-		if views[group] == nil {
-			views[group] = &membership.View{Placement: metastore.Placement{Drains: placement.Drains}}
-		}
-		return views[group]
+	type group struct {
+		members []member.Member
+		pins    []metastore.Pin
 	}
-	named := map[string]bool{}
+	groups, named := map[string]group{}, map[string]bool{}
 	for _, agent := range agents {
 		m, ok := member.Parse(agent)
 		if named[m.Name] = true; ok && !m.Leaving && now.Sub(agent.LastHeartbeat) < max(m.Timeout, m.SessionTimeout) {
-			view(m.ConsumerGroup).Members = append(view(m.ConsumerGroup).Members, m)
+			g := groups[m.ConsumerGroup]
+			groups[m.ConsumerGroup] = group{append(g.members, m), g.pins}
 		}
 	}
 	for _, pin := range placement.Pins {
-		view(pin.ConsumerGroup).Placement.Pins = append(view(pin.ConsumerGroup).Placement.Pins, pin)
+		g := groups[pin.ConsumerGroup]
+		groups[pin.ConsumerGroup] = group{g.members, append(g.pins, pin)}
 	}
 	orders := Orders{Placement: placement, Unhonoured: map[string][]string{}}
 	for _, name := range placement.Drains {
@@ -165,12 +159,10 @@ func ListOrders(ctx context.Context, store *metastore.Store) (Orders, error) {
 			orders.Unmatched = append(orders.Unmatched, name)
 		}
 	}
-	for group, v := range views {
-		v.Topics = slices.DeleteFunc(slices.Clone(topics), func(t metastore.Topic) bool {
-			return !slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.Names(t.Name) })
-		})
-		orders.Unhonoured[group] = v.Unhonoured()
+	for name, g := range groups {
+		if sentences := membership.Unhonoured(g.members, topics, metastore.Placement{Drains: placement.Drains, Pins: g.pins}); len(sentences) > 0 {
+			orders.Unhonoured[name] = sentences
+		}
 	}
-	maps.DeleteFunc(orders.Unhonoured, func(_ string, sentences []string) bool { return len(sentences) == 0 })
 	return orders, unread
 }

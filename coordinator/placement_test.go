@@ -72,7 +72,7 @@ func TestAPinHoldsWhileItsMemberIsActiveAndIsReportedOtherwise(t *testing.T) {
 		a := w.place("a", coordinator.Config{}, nil)
 		require.NoError(t, coordinator.Pin(ctx, w.store, key, "b"))
 		w.run(poll)
-		want := []string{`the pin of t/0 to "b": no member of that name is active`}
+		want := []string{`the pin of t/0 to "b": no member of that name is active in the group`}
 		assert.Equal(t, want, a.Status().Unhonoured)
 		orders, err := coordinator.ListOrders(ctx, w.store)
 		require.NoError(t, err)
@@ -103,7 +103,10 @@ func TestAnOrderThatCanMatchNobodyIsRefusedOrListed(t *testing.T) {
 		w.topic("t", 2)
 		a := w.place("a", coordinator.Config{}, nil)
 		w.run(poll)
-		for _, err := range []error{coordinator.Drain(ctx, w.store, a.AgentID()), coordinator.Pin(ctx, w.store, metastore.LeaseKey{Topic: "t", ConsumerGroup: "g"}, a.AgentID())} {
+		for _, err := range []error{
+			coordinator.Drain(ctx, w.store, a.AgentID()), coordinator.Undrain(ctx, w.store, a.AgentID()),
+			coordinator.Pin(ctx, w.store, metastore.LeaseKey{Topic: "t", ConsumerGroup: "g"}, a.AgentID()),
+		} {
 			assert.ErrorIs(t, err, metastore.ErrInvalid)
 			assert.ErrorContains(t, err, `the agent ID of member "a"`)
 		}
@@ -113,6 +116,38 @@ func TestAnOrderThatCanMatchNobodyIsRefusedOrListed(t *testing.T) {
 		assert.Equal(t, []string{"a", "absent"}, orders.Drains)
 		assert.Empty(t, orders.Pins)
 		assert.Equal(t, []string{"absent"}, orders.Unmatched)
+	})
+}
+
+func TestEachAgentGroupAnswersForItsOwnPins(t *testing.T) {
+	inWorld(t, func(w *world) {
+		join := func(name, topic string) *node {
+			w.topic(topic, 2)
+			cfg := w.config(topic)
+			cfg.Agent.ID, cfg.Agent.AgentGroup = name, name
+			return w.startOn(w.store, cfg, nil)
+		}
+		pin := func(topic, name string) []string {
+			require.NoError(t, coordinator.Pin(w.t.Context(), w.store, metastore.LeaseKey{Topic: topic, ConsumerGroup: "g"}, name))
+			w.run(2 * poll)
+			orders, err := coordinator.ListOrders(w.t.Context(), w.store)
+			require.NoError(t, err)
+			return orders.Unhonoured["g"]
+		}
+		blue, green := join("blue", "t"), join("green", "u")
+		assert.Empty(t, pin("t", "blue"))
+		assert.Empty(t, pin("u", "green"))
+		assert.Empty(t, blue.Status().Unhonoured)
+		assert.Empty(t, green.Status().Unhonoured)
+
+		require.NoError(t, green.SetTopics([]string{"t", "u"}))
+		w.topic("spare", 1)
+		pin("spare", "nobody")
+		assert.Equal(t, []string{
+			`even shares: agent groups "blue" and "green" compete for t`,
+			`the pin of spare/0 to "nobody": no member of that name is active in the group`,
+			`the pin of t/0 to "green": no member of that name is active in the group`,
+		}, pin("t", "green"))
 	})
 }
 

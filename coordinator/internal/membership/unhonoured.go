@@ -33,9 +33,9 @@ func (s *sentences) all() []string {
 	return s.list
 }
 
-// Unhonoured says which of the group's settings and orders its plan does not follow. The view need
+// unfollowed says which of the group's settings and orders its plan does not follow. The view need
 // have no Self.
-func (v View) Unhonoured() []string {
+func (v View) unfollowed() []string {
 	v, ignored := v.agreeOnOrders()
 	if slices.ContainsFunc(v.Members, func(m member.Member) bool { return m.FirstRelease }) {
 		return append(ignored, v.unhonouredAsReleased()...)
@@ -48,7 +48,7 @@ func (v View) Unhonoured() []string {
 func (v View) unhonoured(s seating, owners plan.Owners) []string {
 	var found sentences
 	for t, topic := range owners {
-		if !slices.ContainsFunc(s.members, func(m member.Member) bool { return m.Names(v.Topics[t].Name) }) {
+		if !anyNames(s.members, v.Topics[t].Name) {
 			continue
 		}
 		if left := len(topic) - len(slices.DeleteFunc(slices.Clone(topic), func(owner int32) bool { return owner == plan.Nobody })); left > 0 {
@@ -83,7 +83,7 @@ func (v View) unhonoured(s seating, owners plan.Owners) []string {
 
 // whyNot says why a member of a name does not get a partition that is pinned to it.
 func (s seating) whyNot(name, topic string) string {
-	reason := "no member of that name is active"
+	reason := "no member of that name is active in the group"
 	for i, m := range s.Members {
 		switch {
 		case m.Name != name:

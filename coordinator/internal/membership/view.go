@@ -45,6 +45,7 @@ type Verdict struct {
 
 // Judge plans the group that a view shows.
 func (v View) Judge() Verdict {
+	v.Placement.Pins = slices.DeleteFunc(slices.Clone(v.Placement.Pins), func(pin metastore.Pin) bool { return !concerns(pin, v.Members) })
 	v, ignored := v.agreeOnOrders()
 	verdict := v.judge()
 	verdict.Unhonoured = append(ignored, verdict.Unhonoured...)
