@@ -118,7 +118,9 @@ OFFSET CASE WHEN pg_catalog.pg_is_in_recovery() THEN -1 ELSE 0 END`
 
 // call is one use of withConn, over all its attempts.
 type call struct {
-	request      func(context.Context, *pgx.Conn) error
+	request func(context.Context, *pgx.Conn) error
+	// statement is the text that the request sends, or the first of several that always go together.
+	statement    string
 	coordination bool
 	// urgent says that the call is a coordination write, or part of one. It goes before the reads.
 	urgent bool
@@ -133,7 +135,7 @@ type call struct {
 // withConn makes a request, which is at most one transaction, on a connection. The request's
 // context is limited to the backend's life and to the time that a server may take. The request is
 // made again on another connection only if it is a read, or is known not to have applied.
-func (c *Connections) withConn(ctx context.Context, request func(context.Context, *pgx.Conn) error) error {
+func (c *Connections) withConn(ctx context.Context, statement string, request func(context.Context, *pgx.Conn) error) error {
 	if !c.enter() {
 		return context.Canceled
 	}
@@ -142,7 +144,7 @@ func (c *Connections) withConn(ctx context.Context, request func(context.Context
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
 
-	call := call{request: request, coordination: driver.IsCoordination(ctx), mayMove: ctx.Value(readKey{}) != nil, overdueAfter: overdueAfter}
+	call := call{request: request, statement: statement, coordination: driver.IsCoordination(ctx), mayMove: ctx.Value(readKey{}) != nil, overdueAfter: overdueAfter}
 	call.urgent = call.coordination && (ctx.Value(readKey{}) == nil || ctx.Value(inWriteKey{}) != nil)
 	if !call.urgent {
 		slots := c.dataSlots
@@ -183,8 +185,9 @@ func (c *Connections) attempt(ctx context.Context, call *call) (again bool, err 
 	running, cut := context.WithCancelCause(ctx)
 	defer cut(nil)
 	l.cut, l.overdueAfter = cut, call.overdueAfter
+	l.preparing = !call.mayMove && l.session.mayPrepareUnseen(call.statement)
 	err = c.watch(l, func() error { return call.request(running, l.conn.Conn()) })
-	l.session.answered = time.Now()
+	l.session.noteAnswer(call.statement, err)
 
 	cause := context.Cause(running)
 	switch {
@@ -215,7 +218,7 @@ func (c *Connections) attempt(ctx context.Context, call *call) (again bool, err 
 	}
 	c.castDoubt()
 	// A reply that is only slow to arrive looks lost too, so the second try gets longer.
-	again, call.mayMove, call.overdueAfter = call.mayMove, false, 10*overdueAfter
+	again, call.mayMove, call.overdueAfter = call.mayMove, false, longOverdueAfter
 	return again, err
 }
 

@@ -11,7 +11,7 @@ func (b *Backend) execPair(ctx context.Context, first, second string, args named
 	err = b.dialect.Retry(ctx, func() error {
 		return b.send(first, []any{args}, func(_ []string, first string, firstArgs []any) error {
 			return b.send(second, []any{args}, func(_ []string, second string, secondArgs []any) error {
-				return b.transactAtOnce(ctx, func(batch *pgx.Batch) {
+				return b.transactAtOnce(ctx, first, func(batch *pgx.Batch) {
 					batch.Queue(first, firstArgs...).Query(func(rows pgx.Rows) error {
 						found = rows.Next()
 						return nil
@@ -26,8 +26,8 @@ func (b *Backend) execPair(ctx context.Context, first, second string, args named
 
 // transactAtOnce sends a transaction's statements together with its BEGIN and COMMIT, so the server
 // never holds their locks while it waits for a client that has frozen.
-func (b *Backend) transactAtOnce(ctx context.Context, queue func(*pgx.Batch)) error {
-	return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+func (b *Backend) transactAtOnce(ctx context.Context, first string, queue func(*pgx.Batch)) error {
+	return b.withConn(ctx, first, func(ctx context.Context, conn *pgx.Conn) error {
 		if err := b.checkIsolation(ctx, conn); err != nil {
 			return err
 		}

@@ -124,6 +124,8 @@ type loan struct {
 	started      time.Time
 	overdueAfter time.Duration
 	cut          context.CancelCauseFunc
+	// preparing says that the request cannot be made again, and that the server may be preparing it unseen.
+	preparing bool
 	// missed says that the last audit did not find the request on the server.
 	missed     bool
 	cancelSent atomic.Bool

@@ -19,7 +19,7 @@ func (b *Backend) run(ctx context.Context, statement string, args []any, read fu
 
 func (b *Backend) runOnce(ctx context.Context, statement string, args []any, read func(sqlstore.Rows) error) error {
 	return b.send(statement, args, func(begin []string, text string, args []any) error {
-		return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return b.withConn(ctx, text, func(ctx context.Context, conn *pgx.Conn) error {
 			if err := b.checkIsolation(ctx, conn); err != nil {
 				return err
 			}
@@ -69,7 +69,7 @@ func query(ctx context.Context, on querier, text string, args []any, read func(s
 // Script runs SQL as it stands, in one message.
 func (b *Backend) Script(ctx context.Context, script string) error {
 	return translate(b.dialect.Retry(ctx, func() error {
-		return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, script).Close() })
+		return b.withConn(ctx, script, func(ctx context.Context, conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, script).Close() })
 	}))
 }
 

@@ -29,6 +29,21 @@ type session struct {
 	reserved bool
 
 	firstSeen, checked, answered time.Time
+	// prepared are the statements whose last run here succeeded. It is kept only for CockroachDB.
+	prepared map[string]bool
+}
+
+// mayPrepareUnseen reports whether the session could look idle while it works on a statement. CockroachDB
+// lists none until it is prepared, which waits for its tables' descriptors, as during a schema change.
+func (s *session) mayPrepareUnseen(statement string) bool {
+	return s.cockroach && !s.prepared[statement]
+}
+
+// noteAnswer records the end of a request. After an error the driver prepares the statement anew.
+func (s *session) noteAnswer(statement string, err error) {
+	if s.answered = time.Now(); s.cockroach {
+		s.prepared[statement] = err == nil
+	}
 }
 
 const sessionKey = "metastore.session"
@@ -36,7 +51,7 @@ const sessionKey = "metastore.session"
 func sessionOf(conn *pgconn.PgConn) *session {
 	s, ok := conn.CustomData()[sessionKey].(*session)
 	if !ok {
-		s = &session{firstSeen: time.Now(), cockroach: isCockroach(conn)}
+		s = &session{firstSeen: time.Now(), cockroach: isCockroach(conn), prepared: map[string]bool{}}
 		conn.CustomData()[sessionKey] = s
 	}
 	return s

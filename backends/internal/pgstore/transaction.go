@@ -53,7 +53,7 @@ func (g *groupTransactions) run(ctx context.Context, statement string, args []an
 		b.acquireTurns.letPass(ctx)
 	}
 	err := b.send(statement, args, func(_ []string, text string, args []any) error {
-		return b.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return b.withConn(ctx, text, func(ctx context.Context, conn *pgx.Conn) error {
 			started, timeout := time.Now(), time.Duration(g.timeout.Load())
 			brief, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()

@@ -16,6 +16,8 @@ const (
 	// overdueAfter is how long a request runs before the server is asked about it, and how long it
 	// may keep coordination calls from the reserve.
 	overdueAfter = time.Second
+	// longOverdueAfter takes its place for a request that may look lost though it is only slow.
+	longOverdueAfter = 10 * overdueAfter
 	// The time between two audits starts at auditInterval. It grows while they find every request
 	// running, so as not to add to the load of a slow server.
 	auditInterval    = time.Second
@@ -108,7 +110,7 @@ func (c *Connections) auditLoop() {
 			if _, waiting := c.inFlight[l]; !waiting || err != nil {
 				continue
 			}
-			missed := !running.includes(session)
+			missed := !running.includes(session) && !c.mayBePreparing(l)
 			if missed {
 				interval = auditInterval
 			}
@@ -120,6 +122,12 @@ func (c *Connections) auditLoop() {
 		c.mu.Unlock()
 		sleep(c.open, interval-watchInterval)
 	}
+}
+
+// mayBePreparing reports whether it is too early to say that the server knows nothing of a request.
+// Once other connections have failed, silence is the likelier cause.
+func (c *Connections) mayBePreparing(l *loan) bool {
+	return l.preparing && time.Since(l.started) < longOverdueAfter && !c.doubted.within(auditTimeout)
 }
 
 // overdue returns the overdue requests, each with its session's ID.

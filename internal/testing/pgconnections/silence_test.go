@@ -58,7 +58,7 @@ func TestAWriteWhoseReplyIsLostIsCutAndNotRepeated(t *testing.T) {
 			}
 		})
 		require.NoError(t, read(within(t, soon), store))
-		ctx := within(t, soon)
+		ctx := within(t, soon+8*time.Second) // CockroachDB may first be given 10 s to prepare it
 		err := store.RegisterAgent(ctx, metastore.AgentInfo{ID: "b"})
 		require.ErrorIs(t, err, metastore.ErrUnavailable)
 		require.NoError(t, ctx.Err())
@@ -110,6 +110,35 @@ func TestALockWaitIsNotCutWhenOtherConnectionsDie(t *testing.T) {
 			assert.NoError(t, renewal()[0])
 		})
 	}
+}
+
+// CockroachDB does not list a statement while it prepares it, which waits for a schema change of its table.
+func TestAWaitToPrepareIsNotTakenForSilence(t *testing.T) {
+	t.Parallel()
+	dsn := testenv.Cockroach.DSN(t)
+	p, proxied := testenv.Proxy(t, dsn)
+	store := testenv.Open(t, testenv.With(proxied, "pool_ping_timeout=1m")) // so that no slow check casts doubt
+	testenv.Lease(t, store, "orders", "a", time.Hour)
+	unlock := lock(t, dsn, `ALTER TABLE consumer_offsets ADD COLUMN other INT`)
+	audits := make(chan struct{}, 100)
+	p.Intercept(func(chunk proxy.Chunk) {
+		if !chunk.Reply && containsAny(chunk.Data, "CLUSTER SESSIONS") {
+			audits <- struct{}{}
+		}
+	})
+	committed := make(chan error, 1)
+	go func() {
+		committed <- store.CommitOffset(t.Context(), metastore.ConsumerOffset{ConsumerGroup: "g", Topic: "orders", Offset: 4}, metastore.Unfenced)
+	}()
+	for range 3 { // A request that is taken for lost is cut after the second.
+		select {
+		case <-audits:
+		case err := <-committed:
+			require.FailNow(t, "the commit did not wait", "%v", err)
+		}
+	}
+	unlock()
+	assert.NoError(t, <-committed)
 }
 
 func TestCloseLeavesNothingOfSilentConnections(t *testing.T) {
