@@ -36,7 +36,7 @@ func startCluster(t *testing.T) string {
 
 // slowLink returns an address that leads to target, with a delay in each direction.
 func slowLink(t *testing.T, target string) string {
-	listener, err := net.Listen("tcp", freeAddress(t))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, listener.Close()) })
 	go func() {

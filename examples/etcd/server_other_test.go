@@ -5,3 +5,5 @@ package etcd
 import "os/exec"
 
 func dieWithParent(*exec.Cmd) {}
+
+func holdForks() (resume func()) { return func() {} }

@@ -105,6 +105,7 @@ var (
 // freeAddress returns a loopback address that nothing listens on. Its port is below those that
 // systems give to outgoing connections, so that none takes it while its server restarts.
 func freeAddress(t testing.TB) string {
+	defer holdForks()()
 	for range 100 {
 		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 22000+(firstPort+portsTried.Add(1))%10000)); err == nil {
 			require.NoError(t, listener.Close())

@@ -37,6 +37,7 @@ func reserve(port int) (address string, err error) {
 	reservations.Lock()
 	defer reservations.Unlock()
 	reservations.sockets = append(reservations.sockets, socket)
+	defer holdForks()()
 	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
 	if err != nil {
 		return "", err

@@ -19,6 +19,13 @@ func attributes(owner *account) *syscall.SysProcAttr {
 	return attr
 }
 
+// holdForks keeps this process from starting another until resume is called. A child has a copy of every
+// open socket until it runs its program, so a listener that is closed meanwhile would keep its port.
+func holdForks() (resume func()) {
+	syscall.ForkLock.RLock()
+	return syscall.ForkLock.RUnlock
+}
+
 // signalFamily signals a process. SIGKILL goes first to its children, since PostgreSQL's leave its
 // process group and would otherwise finish their work. It waits until they are dead, because
 // PostgreSQL refuses to start while one of them still has the old shared memory.

@@ -9,6 +9,8 @@ import (
 
 func attributes(*account) *syscall.SysProcAttr { return nil }
 
+func holdForks() (resume func()) { return func() {} }
+
 func signalFamily(process *os.Process, signal syscall.Signal) {
 	if process.Signal(signal) != nil {
 		_ = process.Kill()

@@ -2,10 +2,13 @@ package servers
 
 import (
 	"context"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -49,4 +52,25 @@ func TestAPortIsChosenOnce(t *testing.T) {
 	require.NoError(t, err)
 	_, err = reserve(chosen)
 	assert.Error(t, err, "nothing listens on it, but it is taken")
+}
+
+func TestAChosenPortCanBeUsedAtOnceWhileProcessesStart(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	var starters sync.WaitGroup
+	defer starters.Wait()
+	defer stop()
+	for range 4 {
+		starters.Go(func() {
+			for ctx.Err() == nil {
+				assert.NoError(t, exec.Command("true").Run())
+			}
+		})
+	}
+	for range 300 {
+		address, err := FreeAddress()
+		require.NoError(t, err)
+		listener, err := net.Listen("tcp", address)
+		require.NoError(t, err)
+		require.NoError(t, listener.Close())
+	}
 }
