@@ -62,7 +62,7 @@ func run(ctx context.Context, args []string) error {
 		besideErr error
 	)
 	for i, pass := range onServers {
-		if i > 0 { // CockroachDB slows down with every table that has been dropped.
+		if i > 0 { // CockroachDB slows down with every table that has been made.
 			stopServers()
 			env, stopServers = startServers(ctx, rows)
 			missing = cmp.Or(missing, missingServers(rows, os.Getenv("CI") == "true"))

@@ -21,9 +21,13 @@ func freshSchema(tb testing.TB, server string) string {
 	return u.String()
 }
 
+// freshDatabase leaves its database on a server of the matrix's, which is thrown away whole. To drop
+// one costs CockroachDB as much as to make it, and holds up the other tests.
 func freshDatabase(tb testing.TB, server string) string {
 	database := UniqueName()
-	tb.Cleanup(func() { ExecSQL(tb, server, "DROP DATABASE IF EXISTS "+database+" CASCADE") })
+	if !(Backend{Name: "cockroach"}).Spawns() {
+		tb.Cleanup(func() { ExecSQL(tb, server, "DROP DATABASE IF EXISTS "+database+" CASCADE") })
+	}
 	u := ParseDSN(tb, server)
 	u.Scheme, u.Path = "cockroachdb", "/"+database
 	return u.String()

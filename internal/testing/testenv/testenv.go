@@ -25,7 +25,7 @@ import (
 const (
 	// SelectedVariable lists the backends to test. Unset, it means all.
 	SelectedVariable = "METASTORE_TEST_BACKENDS"
-	// SpawnVariable lists the backends of which a test may start servers of its own.
+	// SpawnVariable lists the backends whose servers the matrix started, and of which a test may start more.
 	SpawnVariable = "METASTORE_TEST_SPAWN"
 )
 
@@ -34,7 +34,7 @@ type Backend struct {
 	Name string
 	// NeedsServer is false for those that run in the process.
 	NeedsServer bool
-	// Fresh returns the DSN of a new store on a server, and removes the store when the test ends.
+	// Fresh returns the DSN of a new store on a server, and sees to its removal.
 	Fresh func(tb testing.TB, server string) string
 }
 
@@ -65,7 +65,7 @@ func (b Backend) Server(tb testing.TB) string {
 	return server
 }
 
-// DSN names a new, empty store, which is removed when the test ends.
+// DSN names a new, empty store, which is removed when the test ends, or else with its server.
 func (b Backend) DSN(tb testing.TB) string {
 	tb.Helper()
 	return b.Fresh(tb, b.Server(tb))
