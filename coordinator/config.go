@@ -40,8 +40,8 @@ type Config struct {
 	Logger *slog.Logger
 
 	// SessionTimeout is how long a crashed member keeps its partitions, up to LeaseTTL. It is also
-	// about twice the longest outage of the store that is sure to end no handler. With it, LeaseTTL
-	// can be long and renewals rare. 0 means no session.
+	// about twice the longest outage of the store that is sure to end no handler, if LeaseTTL is at
+	// least half as long again. With it, LeaseTTL can be long and renewals rare. 0 means no session.
 	SessionTimeout time.Duration
 
 	// Weight is the member's share relative to the others', up to 1,000,000. 0 means 1.

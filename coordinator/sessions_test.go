@@ -181,3 +181,52 @@ func TestALoggerThatBlocksCostsNoLease(t *testing.T) {
 		w.requireBalanced("the log is stuck")
 	})
 }
+
+func TestAHandlerThatIsFencedHasItsLeaseChecked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.topic("t", 1)
+		var fenced atomic.Int64
+		cfg := w.config("t")
+		cfg.ConsumerGroup, cfg.SessionTimeout, cfg.LeaseTTL = "", session, time.Hour
+		w.startOn(w.store, cfg, func(ctx context.Context, a *coordinator.Assignment) error {
+			for ctx.Err() == nil {
+				if err := w.store.UpdateHighWatermark(ctx, "t", 0, a.Lease().Epoch, a.Fence()); errors.Is(err, metastore.ErrFenced) {
+					fenced.Add(1)
+					return err
+				}
+				time.Sleep(tick)
+			}
+			return nil
+		})
+		w.run(4 * session)
+
+		ctx, key := t.Context(), metastore.LeaseKey{Topic: "t"}
+		first, err := w.store.GetPartitionLease(ctx, key)
+		require.NoError(t, err)
+		require.NoError(t, w.store.ReleasePartitionLease(ctx, first))
+		require.NoError(t, w.store.RegisterAgent(ctx, metastore.AgentInfo{ID: "visitor"}))
+		visit, err := w.store.AcquirePartitionLease(ctx, key, "visitor", time.Minute)
+		require.NoError(t, err)
+		require.NoError(t, w.store.ReleasePartitionLease(ctx, visit))
+		w.run(3 * poll)
+
+		partition, err := w.store.GetPartition(ctx, "t", 0)
+		require.NoError(t, err)
+		assert.Greater(t, partition.HighWatermark, visit.Epoch, "it writes under a new epoch")
+		assert.EqualValues(t, 1, fenced.Load())
+	})
+}
+
+func TestAnotherFencesRefusalCostsNoLease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.topic("t", 1)
+		var runs atomic.Int64
+		w.startOn(w.store, w.config("t"), func(_ context.Context, a *coordinator.Assignment) error {
+			runs.Add(1)
+			assert.EqualValues(t, 1, a.Lease().Epoch)
+			return metastore.ErrFenced
+		})
+		w.run(ttl)
+		assert.Greater(t, runs.Load(), int64(3))
+	})
+}

@@ -118,9 +118,13 @@ func (s *Set) Claimed(now time.Time, b *Batch, leases []metastore.PartitionLease
 // RenewSoon makes every renewal due.
 func (s *Set) RenewSoon(now time.Time) {
 	for _, h := range s.holdings {
-		for i := range h.terms {
-			h.terms[i].renewAt = now
-		}
+		h.renewAt(now)
+	}
+}
+
+func (h *holding) renewAt(at time.Time) {
+	for i := range h.terms {
+		h.terms[i].renewAt = at
 	}
 }
 

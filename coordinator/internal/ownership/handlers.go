@@ -55,6 +55,9 @@ func (s *Set) Returned(now time.Time, run RunID, err error, yields bool) (restar
 	if h.active = false; h.cause != 0 {
 		return 0
 	}
+	if errors.Is(err, metastore.ErrFenced) { // The fence may have been another's, and a renewal tells.
+		h.renewAt(now)
+	}
 	if now.Sub(h.startedAt) > slowestRestart {
 		h.restartDelay = 0
 	}
