@@ -14,7 +14,11 @@ func (s *Store) CreateTopic(ctx context.Context, topic Topic) (Topic, error) {
 	return query(ctx, s, c, func(ctx context.Context) (Topic, error) {
 		fresh := normalizeTopic(topic)
 		fresh.ID = rand.Text()
+		earlier := s.waits.topicID(topic.Name)
 		created, err := s.backend.CreateTopic(ctx, fresh)
+		if err == nil {
+			s.waits.replaced(topic.Name, earlier)
+		}
 		return normalizeTopic(created), err
 	})
 }

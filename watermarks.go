@@ -172,6 +172,25 @@ func (ws *watermarkWaits) deleted(topic string) {
 	}
 }
 
+// topicID returns the ID of the topic that is being waited on under a name, or "" if none is known.
+func (ws *watermarkWaits) topicID(topic string) string {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if p := ws.pollers[topic]; p != nil {
+		return p.topic.ID
+	}
+	return ""
+}
+
+// replaced tells the waiters on the topic with an ID that their Store has created another of its name.
+func (ws *watermarkWaits) replaced(topic, id string) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if p := ws.pollers[topic]; p != nil && id != "" && p.topic.ID == id {
+		ws.failAll(p, errTopicDeleted)
+	}
+}
+
 func (ws *watermarkWaits) close() {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

@@ -178,6 +178,17 @@ func TestAWaiterHearsOfADeletedTopicEvenIfItIsMadeAnew(t *testing.T) {
 	}
 }
 
+func TestAHandleCanWaitOnTheTopicThatItMadeAnew(t *testing.T) {
+	withWaits(t, func(w waitTest) {
+		old := w.blocked(0, 0)
+		require.NoError(w, w.other.DeleteTopic(w.Context(), "log"))
+		_, err := w.store.CreateTopic(w.Context(), metastore.Topic{Name: "log", PartitionCount: 1})
+		require.NoError(w, err)
+		assert.Equal(w, waited{}, w.within(0, w.begin(w.Context(), 0, -1)))
+		assert.ErrorIs(w, w.within(0, old).err, metastore.ErrNotFound)
+	})
+}
+
 func TestOneWaitersEndLeavesTheOthersWaiting(t *testing.T) {
 	withWaits(t, func(w waitTest) {
 		ctx, cancel := context.WithCancel(w.Context())
