@@ -75,6 +75,9 @@ func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 		err = errInterrupted
 	}
 	fmt.Fprintln(errOut, "error:", printable(excerpt.Of(hideSecrets(strings.TrimPrefix(err.Error(), "metastore: ")), maxMessage)))
+	if listed, ok := errors.AsType[listingError](err); ok {
+		fmt.Fprintln(errOut, printable(listed.lines))
+	}
 	if _, misused := errors.AsType[usageError](err); a.started && !misused {
 		return exitFailure
 	}
@@ -99,6 +102,14 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().BoolVarP(&a.yes, "yes", "y", false, "do not ask before destroying anything")
 	root.AddCommand(a.status(), a.topics(), a.agents(), a.leases(), a.segments(), a.offsets(), a.migrate(),
 		a.copy(), a.export(), a.importFile(), a.serve(), a.conform())
+	// Cobra's help prints an unknown topic back as it was typed, password and all, so that is made an error.
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, topic []string) error {
+			_, _, err := root.Find(topic)
+			return err
+		}
+	}
 	return root
 }
 
@@ -114,6 +125,14 @@ func (a *app) action(run func(ctx context.Context, args []string) error) func(*c
 type usageError string
 
 func (u usageError) Error() string { return string(u) }
+
+// listingError has lines that are printed whole after its message, however long they are.
+type listingError struct {
+	error
+	lines string
+}
+
+func (l listingError) Unwrap() error { return l.error }
 
 // errInterrupted replaces the error of a call that an interrupt cut short, which would blame the store.
 var errInterrupted = errors.New("interrupted")

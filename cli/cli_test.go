@@ -49,7 +49,10 @@ func TestBadUsageIsExitTwoAndRepeatsNoSecret(t *testing.T) {
 	run(t, "confrom").fails(t, 2, "conform")
 	run(t, "conform", "--colour").fails(t, 2, "unknown flag: --colour")
 	run(t, "conform", "a", "b").fails(t, 2, "metastore conform --help")
-	misplaced := run(t, "postgres://u:hunter2@db/x")
-	misplaced.fails(t, 2, "unknown command")
-	assert.NotContains(t, misplaced.errOut, "hunter2")
+	const dsn = "postgres://u:hunter2@db/x"
+	for _, misplaced := range []outcome{run(t, dsn), run(t, "help", dsn)} {
+		misplaced.fails(t, 2, "unknown command")
+		assert.NotContains(t, misplaced.out+misplaced.errOut, "hunter2")
+	}
+	assert.Contains(t, run(t, "help", "offsets", "reset").ok(t), "--to-earliest")
 }

@@ -194,9 +194,9 @@ func (a *app) moving(run func(ctx context.Context, store *metastore.Store, args 
 	}
 }
 
-// describeUnapplied returns lines to add to an error of applyMoves, which say what it left undone.
-func describeUnapplied(moves []*move) (lines string) {
-	var unmoved, unsure []string
+// withUnapplied adds to an error of applyMoves what it left undone.
+func withUnapplied(err error, moves []*move) error {
+	var unmoved, unsure, lines []string
 	for _, m := range moves {
 		switch name := fmt.Sprintf("%s/%d", m.Topic, m.Partition); {
 		case !m.sent:
@@ -206,12 +206,12 @@ func describeUnapplied(moves []*move) (lines string) {
 		}
 	}
 	if len(unmoved) > 0 {
-		lines += "\nNot moved: " + some(unmoved, ", ")
+		lines = append(lines, "Not moved: "+some(unmoved, ", "))
 	}
 	if len(unsure) > 0 {
-		lines += "\nPerhaps moved, by a commit that was not confirmed: " + some(unsure, ", ") + "; see 'metastore offsets list'"
+		lines = append(lines, "Perhaps moved, by a commit that was not confirmed: "+strings.Join(unsure, ", ")+"; see 'metastore offsets list'")
 	}
-	return cmp.Or(lines, "\nEvery offset was moved before that")
+	return listingError{err, cmp.Or(strings.Join(lines, "\n"), "Every offset was moved before that")}
 }
 
 // forgetKilledMovers deregisters the agents of earlier runs that were killed, for stores where no

@@ -270,3 +270,21 @@ func TestAKilledResetsAgentIsRemoved(t *testing.T) {
 		assert.NotContains(t, g.run("agents list").ok(t), "metastore-offsets", "by any coordinator")
 	})
 }
+
+func TestEveryUnconfirmedCommitIsNamed(t *testing.T) {
+	inGroup(t, func(t *testing.T, g group) {
+		topic := strings.Repeat("t", 200)
+		g.run("topics create " + topic + " --partitions 12").ok(t)
+		g.meddle(func(_ context.Context, call string) error {
+			if call != "commit" {
+				return nil
+			}
+			time.Sleep(time.Second) // Every commit is under way before the first fails.
+			return metastore.ErrUnavailable
+		})
+		failed := g.run("offsets reset g --to-latest -y --topic " + topic)
+		failed.fails(t, 1, "Perhaps moved")
+		_, unsure, _ := strings.Cut(failed.errOut, "Perhaps moved")
+		assert.Equal(t, 12, strings.Count(unsure, topic+"/"))
+	})
+}

@@ -91,7 +91,7 @@ refused while a consumer holds the partition. It takes the lease for a moment, s
 				return err
 			}
 			if err := a.applyMoves(ctx, store, []*move{m}, force); err != nil {
-				return fmt.Errorf("%w%s", err, describeUnapplied([]*move{m}))
+				return withUnapplied(err, []*move{m})
 			}
 			return done(a, map[string]int64{"offset": next}, "Moved "+m.describe()+".")
 		}),

@@ -139,7 +139,7 @@ func (a *app) runReset(ctx context.Context, store *metastore.Store, r reset) err
 		err = fmt.Errorf("%w\nOnly the %d of %d offset(s) shown are known to be reset", err, len(applied), len(moves))
 	}
 	if err != nil {
-		err = fmt.Errorf("%w%s", err, describeUnapplied(moves))
+		err = withUnapplied(err, moves)
 	}
 	return errors.Join(err, a.printMoves(applied))
 }

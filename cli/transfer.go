@@ -129,6 +129,12 @@ func (a *app) export() *cobra.Command {
 	command := &cobra.Command{
 		Use: "export [FILE]", Short: "Write the store to a file, or to standard output", Args: cobra.MaximumNArgs(1),
 		Example: "  metastore export backup.jsonl\n  metastore export | gzip > backup.jsonl.gz",
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 || args[0] == "-" {
+				return nil
+			}
+			return checkOutput(args[0])
+		},
 		RunE: a.onStore(func(ctx context.Context, store *metastore.Store, args []string) error {
 			var summary transferred
 			write := func(w io.Writer) (err error) {
@@ -163,7 +169,7 @@ func (a *app) importFile() *cobra.Command {
 		Example: "  metastore import backup.jsonl --dsn sqlite:restored.db\n  gunzip < backup.jsonl.gz | metastore import -\n" +
 			"  metastore import last-week.jsonl --bump-epochs 1000000",
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			return a.readFile(args[0], func(file io.ReadSeeker) error {
+			return a.readFile(ctx, args[0], func(file io.ReadSeeker) error {
 				summary, err := a.move(ctx, opts, func(opts transfer.Options) (summary transfer.Summary, err error) {
 					prepared, err := transfer.Prepare(ctx, file, opts) // before the store is created
 					if err != nil {

@@ -52,9 +52,12 @@ func readFile(file io.ReadSeeker, vet func(record) error) records {
 			if err == nil && vet != nil {
 				err = vet(r)
 			}
-			if errors.Is(err, metastore.ErrIncompatible) {
+			switch {
+			case err != nil && lines.Err() != nil: // A failed read has cut the line short.
+				return lines.Err()
+			case errors.Is(err, metastore.ErrIncompatible):
 				return fmt.Errorf("line %d: %w", number, err)
-			} else if err != nil {
+			case err != nil:
 				return damaged(err)
 			}
 			if r.Type != headerRecord && r.Type != endRecord {
