@@ -5,13 +5,19 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/pgstore"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
+
+// additionRetry is for an addition that cannot have its lock. The pauses let a running fleet's writes
+// through, and the store opens without the addition once the budget is spent.
+var additionRetry = driver.RetryPolicy{First: 500 * time.Millisecond, Max: 500 * time.Millisecond, Budget: 3 * time.Second}
 
 // migrate brings the format up to date, and then applies the additions if it may.
 func migrate(ctx context.Context, b *pgstore.Backend, cfg Config) error {
@@ -26,7 +32,7 @@ WHERE n.nspname = $1 AND (a.attnum = 1 OR c.relname = 'metastore_migrations')`}
 	return schema.Add(ctx, b.Query, func(missing []sqlstore.Migration) error {
 		// One at a time, so that a role which may create tables but index none still gets the tables.
 		for one := range slices.Chunk(missing, 1) {
-			if err := apply(ctx, b, cfg.Schema, one); err != nil {
+			if err := apply(ctx, b, cfg.Schema, one, additionRetry); err != nil {
 				return err
 			}
 		}
@@ -47,7 +53,7 @@ func migrateFormat(ctx context.Context, b *pgstore.Backend, schema sqlstore.Sche
 		if len(pending) == 0 {
 			return nil
 		}
-		switch lastFailure = apply(ctx, b, cfg.Schema, pending); pgstore.State(lastFailure) {
+		switch lastFailure = apply(ctx, b, cfg.Schema, pending, driver.NetworkRetry()); pgstore.State(lastFailure) {
 		case pgstore.DuplicateTable, pgstore.UniqueViolation, "42P06", "42710": // the last two: schema, type
 		default:
 			return lastFailure
@@ -57,7 +63,7 @@ func migrateFormat(ctx context.Context, b *pgstore.Backend, schema sqlstore.Sche
 }
 
 // apply runs files as one message, and so as one transaction that never waits for the client.
-func apply(ctx context.Context, b *pgstore.Backend, schema string, pending []sqlstore.Migration) error {
+func apply(ctx context.Context, b *pgstore.Backend, schema string, pending []sqlstore.Migration, retry driver.RetryPolicy) error {
 	exists, err := sqlstore.One(ctx, b.Query, sqlstore.Value[bool], nil, `SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1`, schema)
 	if err != nil {
 		return err
@@ -71,5 +77,5 @@ func apply(ctx context.Context, b *pgstore.Backend, schema string, pending []sql
 	for _, migration := range pending {
 		script.WriteString(migration.SQL)
 	}
-	return b.Script(ctx, script.String())
+	return b.ScriptUnder(ctx, retry, script.String())
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/backends/internal/sqlstore"
+	"github.com/metastore/metastore/driver"
 )
 
 // run runs a statement in its own transaction, and again for as long as it loses to contention.
@@ -68,9 +69,22 @@ func query(ctx context.Context, on querier, text string, args []any, read func(s
 
 // Script runs SQL as it stands, in one message.
 func (b *Backend) Script(ctx context.Context, script string) error {
-	return translate(b.dialect.Retry(ctx, func() error {
-		return b.withConn(ctx, script, func(ctx context.Context, conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, script).Close() })
+	return translate(b.dialect.Retry(ctx, func() error { return b.scriptOnce(ctx, script) }))
+}
+
+// ScriptUnder is Script with the caller's policy for contention.
+func (b *Backend) ScriptUnder(ctx context.Context, policy driver.RetryPolicy, script string) error {
+	return translate(policy.Do(ctx, func() error {
+		err := b.scriptOnce(ctx, script)
+		if Contended(err) {
+			return driver.Again(err)
+		}
+		return err
 	}))
+}
+
+func (b *Backend) scriptOnce(ctx context.Context, script string) error {
+	return b.withConn(ctx, script, func(ctx context.Context, conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, script).Close() })
 }
 
 // exec runs a statement and reports whether it returned a row.

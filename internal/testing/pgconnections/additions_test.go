@@ -1,6 +1,7 @@
 package pgconnections
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/metastore/metastore"
 	"github.com/metastore/metastore/internal/conformance/proxy"
+	"github.com/metastore/metastore/internal/setup"
 	"github.com/metastore/metastore/internal/testing/testenv"
 )
 
@@ -98,4 +100,46 @@ func TestABulkReleaseTakesAFewStatements(t *testing.T) {
 		require.NoError(t, err)
 		assert.Empty(t, live)
 	})
+}
+
+func TestALongTransactionDelaysTheIndexAndNotTheRenewals(t *testing.T) {
+	t.Parallel()
+	ctx, dsn := t.Context(), testenv.Postgres.DSN(t)
+	running, pool := testenv.Open(t, dsn), testenv.Pool(t, dsn)
+	lease := testenv.Lease(t, running, "orders", "a", time.Hour)
+	_, err := pool.Exec(ctx, `DROP INDEX partition_leases_by_epoch`)
+	require.NoError(t, err)
+	indexed := func() bool {
+		return testenv.Value[bool](t, pool, `SELECT to_regclass('partition_leases_by_epoch') IS NOT NULL`)
+	}
+	long, err := pool.Begin(ctx)
+	require.NoError(t, err)
+	defer func() { _ = long.Rollback(ctx) }()
+	_, err = long.Exec(ctx, `ANALYZE partition_leases`)
+	require.NoError(t, err)
+
+	opened, migrated := make(chan error, 1), make(chan error, 1)
+	openAndClose := func(ctx context.Context, result chan<- error) {
+		store, err := metastore.Open(ctx, dsn)
+		if err == nil {
+			err = store.Close()
+		}
+		result <- err
+	}
+	go openAndClose(ctx, opened)
+	go openAndClose(setup.Complete(ctx), migrated)
+	for len(opened) == 0 || len(migrated) == 0 {
+		brief, cancel := context.WithTimeout(ctx, soon)
+		_, err := running.AcquirePartitionLease(brief, lease.LeaseKey, "a", time.Hour)
+		cancel()
+		require.NoError(t, err)
+		time.Sleep(50 * time.Millisecond)
+	}
+	require.NoError(t, <-opened)
+	assert.ErrorContains(t, <-migrated, "lock timeout")
+	assert.False(t, indexed())
+
+	require.NoError(t, long.Rollback(ctx))
+	testenv.Open(t, dsn)
+	assert.True(t, indexed())
 }
