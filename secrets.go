@@ -22,6 +22,8 @@ var (
 	secretInPlace = regexp.MustCompile(`(?i)[;&?,\s](` + secretName + `)\s*=|(?:^|/)(` + secretName + `)=[^/]*$`)
 	// credentialsInPath finds a URL's user:password@ in what is taken for a file's path.
 	credentialsInPath = regexp.MustCompile(`(?:^|//)([^/\\:@]*:)[^/\\].*@`)
+	// credentialsAsName finds a user:password@ that a third slash or an encoded colon has made into a name.
+	credentialsAsName = regexp.MustCompile(`^(?:///([^/:@]+):|//([^/:@]+)%3[Aa])[^/:]*@`)
 	urlPassword       = regexp.MustCompile(`^(//[^/?:]*):[^/?]*@`)
 )
 
@@ -41,6 +43,9 @@ const straySecretAdvice = `seems to hold a password or token where it is not rea
 func findStraySecret(scheme, rest string) (secret straySecret, found bool) {
 	place, query, _ := strings.Cut(rest, "?")
 	if scheme != "sqlite" {
+		if match := credentialsAsName.FindStringSubmatch(place); match != nil {
+			secret, found = straySecret{label: unescape(match[1]+match[2]) + ":"}, true
+		}
 		place = unescape(urlPassword.ReplaceAllString(place, "$1@"))
 	} else if match := credentialsInPath.FindStringSubmatch(place); match != nil {
 		return straySecret{label: match[1], inPlace: true}, true

@@ -51,6 +51,9 @@ func ParseDSN(source string, take func(*driver.Params)) (*pgxpool.Config, error)
 	if slices.Contains(strings.Split(passed, "&"), "target_session_attrs=standby") {
 		return nil, driver.InvalidDSN("has target_session_attrs=standby, but a standby's reads may be stale; remove it")
 	}
+	if config.HealthCheckPeriod <= 0 { // pgx would panic in a goroutine of its own
+		return nil, driver.InvalidDSN("has a bad pool_health_check_period, which must be positive")
+	}
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = defaultConnectTimeout
 	}

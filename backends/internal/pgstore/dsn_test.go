@@ -37,6 +37,7 @@ func TestParseDSNNamesTheCause(t *testing.T) {
 		"postgres://u:left@host/db?sslmode=sure":          "sslmode",
 		"postgres://u:left@host/db?pool_max_conns=many":   "pool_max_conns",
 		"postgres://host/db?target_session_attrs=standby": "stale",
+		"postgres://host/db?pool_health_check_period=0s":  "must be positive",
 		"postgres://u:left@host/\ndb":                     "line break",
 	} {
 		_, err := parse(source)

@@ -42,6 +42,12 @@ func TestAStraySecretIsNeitherShownNorMadeAName(t *testing.T) {
 	})
 }
 
+func TestMisspeltCredentialsAreNotShown(t *testing.T) {
+	server := testenv.ParseDSN(t, testenv.Postgres.DSN(t))
+	assertSecretRefused(t, "postgres://u%3Ahunter2@"+server.Host+server.Path+"?"+server.RawQuery)
+	assertSecretRefused(t, "postgres:///u:hunter2@db/app?host="+server.Hostname()+"&port="+server.Port()+"&"+server.RawQuery)
+}
+
 func TestAStoreWhoseNameHoldsASecretStaysInUse(t *testing.T) {
 	folder := filepath.Join(t.TempDir(), "token=1", "me@home")
 	require.NoError(t, os.MkdirAll(folder, 0o700))
