@@ -41,3 +41,13 @@ func (e *exercises) deletingOffsets() (exercise, error) {
 		},
 	}, e.a.CommitOffset(e.ctx, e.offsetAt(key, 1), metastore.Unfenced)
 }
+
+func manyOffsetsOnATopic(h *harness) {
+	h.needs("OffsetDeleter", h.a.DeleteConsumerOffsets(h.ctx, billing, orders))
+	h.createTopic(orders, pastPage)
+	h.bulk(pastPage, "commits on different keys all succeed", func(i int) error {
+		return h.a.CommitOffset(h.ctx, h.offsetAt(metastore.LeaseKey{Topic: orders, Partition: int32(i), ConsumerGroup: billing}, 1), metastore.Unfenced)
+	})
+	h.ok(h.a.DeleteConsumerOffsets(h.ctx, billing, orders), "any number of offsets on a topic are deleted")
+	equalList(h, nil, h.offsets(metastore.OffsetFilter{}), "DeleteConsumerOffsets takes all the group's offsets on the topic, however many")
+}

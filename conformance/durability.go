@@ -40,6 +40,8 @@ type deposit struct {
 	contents contents
 	// log is that of partition 1, on a LogKeeper.
 	log *partitionLog
+	// pin is on partition 0, on a PlacementKeeper. The holder is then drained too.
+	pin *metastore.Pin
 	// terms has the newest term of each key, and brief those of briefTTL that were left to run out.
 	terms, brief []metastore.PartitionLease
 }
@@ -104,6 +106,10 @@ func (h *harness) deposit(name string, realClock bool) deposit {
 	if h.keepsLog() {
 		d.log = new(h.fillLog(key(1, "")))
 	}
+	if h.keepsPlacement() {
+		d.pin = new(h.pin(name, name, 0, name))
+		h.ok(h.a.SetDrain(h.ctx, name, true), "a name can be drained")
+	}
 	d.holder, d.contents = h.agent(name), h.contents(name)
 	return d
 }
@@ -129,6 +135,12 @@ func (h *harness) redeem(d deposit, when string) {
 	h.holds(want, "a store neither forgets nor ends anything by itself"+when)
 	if d.log != nil {
 		h.hasLog(metastore.LeaseKey{Topic: name, Partition: 1}, *d.log, "a store keeps its logs"+when)
+	}
+	if d.pin != nil {
+		placement, err := h.b.GetPlacement(h.ctx, &d.pin.ConsumerGroup)
+		h.ok(err, "the drains and pins can be read"+when)
+		equalList(h, list(*d.pin), placement.Pins, "a pin stays until it is removed"+when)
+		equal(h, true, slices.Contains(placement.Drains, name), "a drain stays until it is removed"+when)
 	}
 	h.noBreaches(h.complete(ruleRecovery, "GetAgent through a handle that stayed open"+when, exercise{
 		call: func(ctx context.Context, s *metastore.Store) error { return errOf(s.GetAgent(ctx, name)) },

@@ -24,6 +24,8 @@ type exercise struct {
 	applied func() error
 	// repeated is what a write may answer when it has already applied.
 	repeated error
+	// claimed checks, through another handle, what a call that failed said that it had done all the same.
+	claimed func() error
 }
 
 var errWrongResult = errors.New("it succeeded, but with a wrong result")
@@ -40,9 +42,9 @@ type exercises struct {
 	*harness
 	reads, writes, refusals []method
 	// readers are what reads is made of.
-	readers   []reader
-	logKeeper bool
-	taken     atomic.Int32
+	readers                    []reader
+	logKeeper, placementKeeper bool
+	taken                      atomic.Int32
 }
 
 const (
@@ -55,7 +57,7 @@ func (e *exercises) readsAndWrites() []method { return slices.Concat(e.reads, e.
 // exercises fills the store, and returns methods that between them make every call of the interface.
 func (h *harness) exercises() *exercises {
 	h.Helper()
-	e := &exercises{harness: h, readers: readers, logKeeper: h.keepsLog()}
+	e := &exercises{harness: h, readers: slices.Clone(readers), logKeeper: h.keepsLog(), placementKeeper: h.keepsPlacement()}
 	h.heartbeat(agentAt(alice, address))
 	h.register(bob)
 	h.createTopic(orders, 2)
@@ -72,8 +74,13 @@ func (h *harness) exercises() *exercises {
 	h.commit(metastore.LeaseKey{Topic: orders, Partition: 1, ConsumerGroup: billing}, 6)
 	if e.logKeeper {
 		startOffsetReader.change(h, -1) // so that 0 is a wrong answer
-		e.readers = append(slices.Clone(readers), startOffsetReader)
+		e.readers = append(e.readers, startOffsetReader)
 	}
+	if e.placementKeeper {
+		placementReader.change(h, -1)
+		e.readers = append(e.readers, placementReader)
+	}
+	changeFindable(h, -1)
 	for _, r := range e.readers {
 		want, err := r.read(h.ctx, h.b)
 		h.ok(err, r.name+" finds what was written")
@@ -132,6 +139,9 @@ var readers = []reader{
 	{"GetAgent", func(ctx context.Context, s *metastore.Store) (string, error) {
 		return rendered(s.GetAgent(ctx, bob))
 	}, changeAgent},
+	{"FindAgents", func(ctx context.Context, s *metastore.Store) (string, error) {
+		return rendered(s.FindAgents(ctx, "role", carol))
+	}, changeFindable},
 	{"ListAgents", func(ctx context.Context, s *metastore.Store) (string, error) {
 		agents, err := s.ListAgents(ctx, metastore.AgentFilter{})
 		return rendered(where(agents, func(a metastore.AgentInfo) bool { return a.ID == alice || a.ID == bob }), err)
@@ -149,6 +159,13 @@ var readers = []reader{
 		topics, err := s.ListTopics(ctx)
 		return rendered(where(topics, func(t metastore.Topic) bool { return t.Name == orders || t.Name == scratch }), err)
 	}, changeTopic},
+	{"ListBounds", func(ctx context.Context, s *metastore.Store) (string, error) {
+		return rendered(s.ListBounds(ctx, orders))
+	}, changeWatermark},
+}
+
+func changeFindable(h *harness, n int64) {
+	h.heartbeat(metastore.AgentInfo{ID: carol, AgentGroup: strconv.FormatInt(n, 10), Metadata: map[string]string{"role": carol}})
 }
 
 func changeWatermark(h *harness, n int64) { h.raise(leader, 100+n) }

@@ -3,10 +3,18 @@ package conformance
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/metastore/metastore"
 )
+
+// placementReader leaves out the drains, to which exercises add.
+var placementReader = reader{"GetPlacement", func(ctx context.Context, s *metastore.Store) (string, error) {
+	placement, err := s.GetPlacement(ctx, new(billing))
+	return rendered(placement.Pins, err)
+}, func(h *harness, n int64) { h.pin(orders, billing, 0, strconv.FormatInt(n, 10)) }}
 
 // optionalMethods are the writes of those optional interfaces that the backend has.
 func (e *exercises) optionalMethods() []method {
@@ -14,8 +22,8 @@ func (e *exercises) optionalMethods() []method {
 	if _, err := e.a.ReadClock(e.ctx); !errors.Is(err, errors.ErrUnsupported) {
 		methods = append(methods, method{"RenewSession", e.renewingSession}, method{"ExpireAgent", e.expiring})
 	}
-	if _, err := e.a.GetPlacement(e.ctx, nil); !errors.Is(err, errors.ErrUnsupported) {
-		methods = append(methods, method{"SetPin", e.pinning})
+	if e.placementKeeper {
+		methods = append(methods, method{"SetPin", e.pinning}, method{"SetDrain", e.draining})
 	}
 	if e.logKeeper {
 		methods = append(methods, method{"AppendSegment", e.appendingSegment}, method{"ReplaceSegments", e.replacingSegments})
@@ -69,4 +77,39 @@ func (e *exercises) pinning() (exercise, error) {
 			return expect(true, slices.Contains(placement.Pins, pin), err)
 		},
 	}, nil
+}
+
+func (e *exercises) draining() (exercise, error) {
+	name := e.newName()
+	return exercise{
+		call: func(ctx context.Context, s *metastore.Store) error { return s.SetDrain(ctx, name, true) },
+		applied: func() error {
+			placement, err := e.b.GetPlacement(e.ctx, new(billing))
+			return expect(true, slices.Contains(placement.Drains, name), err)
+		},
+	}, nil
+}
+
+// addOptionalRecords gives a partition with the segment 0-9 a start offset and a pin, if the backend keeps them.
+func (e *exercises) addOptionalRecords(key metastore.LeaseKey) (err error) {
+	if e.logKeeper {
+		err = errors.Join(e.a.AddSegment(e.ctx, segmentOn(key, 10, 19), metastore.Unfenced),
+			errOf(e.a.DeleteSegmentsBefore(e.ctx, key.Topic, key.Partition, 10, metastore.Unfenced)))
+	}
+	if e.placementKeeper {
+		err = errors.Join(err, e.a.SetPin(e.ctx, key, alice))
+	}
+	return err
+}
+
+// hasNoOptionalRecords checks that a partition, unless it is gone, has neither a start offset nor a pin.
+func (e *exercises) hasNoOptionalRecords(key metastore.LeaseKey) error {
+	if err := e.startsAt(key, 0); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		return fmt.Errorf("the start offset of a new topic of the name: %w", err)
+	}
+	if !e.placementKeeper {
+		return nil
+	}
+	placement, err := e.b.GetPlacement(e.ctx, &key.ConsumerGroup)
+	return counted[metastore.Pin]("pins in a new topic of the name", 0)(where(placement.Pins, func(p metastore.Pin) bool { return p.LeaseKey == key }), err)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -97,11 +98,13 @@ func (e *exercises) deletingTopic() (exercise, error) {
 				return errors.Join(
 					counted[metastore.SegmentInfo]("segments in a new topic of the name", 0)(segments, err),
 					gone("its offset", errOf(e.b.GetCommittedOffset(e.ctx, scratch, topic.Name, 0))),
-					gone("its lease", errOf(e.b.GetPartitionLease(e.ctx, key))))
+					gone("its lease", errOf(e.b.GetPartitionLease(e.ctx, key))),
+					e.hasNoOptionalRecords(key))
 			},
 			repeated: metastore.ErrNotFound,
 		}, cmp.Or(err,
 			e.a.AddSegment(e.ctx, segmentOn(key, 0, 9), metastore.Unfenced),
+			e.addOptionalRecords(key),
 			e.a.CommitOffset(e.ctx, e.offsetAt(key, 1), metastore.Unfenced),
 			errOf(e.a.AcquirePartitionLease(e.ctx, key, alice, time.Hour)))
 }
@@ -239,16 +242,35 @@ func (e *exercises) acquiring(renewal bool) func() (exercise, error) {
 
 func (e *exercises) acquiringBatch() (exercise, error) {
 	held, err := e.newLease("", alice)
-	keys := list(held.LeaseKey, e.newKey(""))
+	return e.acquiringKeys(list(held.LeaseKey, e.newKey(""))), err
+}
+
+// acquiringKeys is a batch of alice's, on keys that are new or that she was granted just now.
+func (e *exercises) acquiringKeys(keys []metastore.LeaseKey) exercise {
+	var returned atomic.Pointer[[]metastore.PartitionLease]
+	areAlices := func(keys []metastore.LeaseKey) error {
+		for _, key := range keys {
+			if err := e.isAlices(key, 1)(e.b.GetPartitionLease(e.ctx, key)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	return exercise{
 		call: func(ctx context.Context, s *metastore.Store) error {
 			got, err := s.AcquirePartitionLeases(ctx, keys, alice, 2*time.Hour)
-			return expect("2 leases", fmt.Sprint(len(got), " leases"), err)
+			returned.Store(&got)
+			return expect(fmt.Sprint(len(keys), " leases"), fmt.Sprint(len(got), " leases"), err)
 		},
-		applied: func() error {
-			return errors.Join(e.isAlices(keys[0], 1)(e.b.GetPartitionLease(e.ctx, keys[0])), e.isAlices(keys[1], 1)(e.b.GetPartitionLease(e.ctx, keys[1])))
+		applied: func() error { return areAlices(keys) },
+		claimed: func() error {
+			var claimed []metastore.LeaseKey
+			for _, lease := range *returned.Load() {
+				claimed = append(claimed, lease.LeaseKey)
+			}
+			return areAlices(claimed)
 		},
-	}, err
+	}
 }
 
 func (e *exercises) releasing() (exercise, error) {

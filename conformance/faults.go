@@ -18,6 +18,7 @@ import (
 var faultCases = []testCase{
 	{"CutConnectionIsNeverAWrongAnswer", cutConnection},
 	{"ServerThatGoesMidCallIsUnavailable", serverGoes},
+	{"LongWriteThatIsCutShortSaysSo", longWritesAreCutShort},
 	{"ServerThatRefusesConnectionsIsUnavailable", serverRefuses},
 	{"CancellingEndsACallAtAnyRequest", serverFreezes},
 	{"FrozenServerHoldsNoCallOpenOrClose", frozenServerHoldsNothing},

@@ -32,6 +32,7 @@ const (
 	ruleContext     = "a context that ends during a call promptly gives an error matching ctx.Err()"
 	ruleSecret      = "an error never holds a password or token"
 	ruleRepeat      = "repeating a call that was cut short is safe, and completes it"
+	ruleClaim       = "the leases that a batch returns beside an error have been granted"
 	ruleRecovery    = "a handle works again once the network does"
 )
 

@@ -149,6 +149,9 @@ func (h *harness) strike(rewrite rewriter, server string, m method, fault networ
 	}
 	endFault()
 	answered, err := h.judge(ctx, what, x, c)
+	if err == nil && !answered && x.claimed != nil {
+		err = breachOf(ruleClaim, what+", failed, and afterwards", x.claimed())
+	}
 	if err == nil && !answered && x.applied != nil {
 		err = h.complete(ruleRepeat, what+", and then repeated", x, h.a)
 	}

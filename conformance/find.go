@@ -26,7 +26,7 @@ func findAgentsSelects(h *harness) {
 	pairs := [][2]string{{"k", "v"}, {"k", ""}, {"k", "vv"}, {"k", "V"}, {"kk", "v"}, {"K", "v"}, {"", ""}, {"a.b", "v"}, {awkward, awkward}, {"k", `v","x":"y`}, {"x", `"k":"v"`}, {`x"k`, "v"}}
 	var agents []metastore.AgentInfo
 	for i, pair := range pairs {
-		for _, id := range list(fmt.Sprint("B", i), fmt.Sprint("a", i)) {
+		for _, id := range list(fmt.Sprint("B", i), fmt.Sprint("a", i), fmt.Sprint("a", i, "-1")) { // a separator after each ID would sort the last two the other way
 			agents = append(agents, h.heartbeat(metastore.AgentInfo{ID: id, AgentGroup: id, Metadata: map[string]string{pair[0]: pair[1], "also": id}}))
 		}
 	}

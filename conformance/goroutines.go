@@ -3,9 +3,11 @@ package conformance
 import (
 	"context"
 	"crypto/rand"
+	"regexp"
 	"runtime/pprof"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // label marks the goroutines that some code starts, and those that they start in turn. It tells
@@ -47,4 +49,26 @@ func (l label) goroutines() (found []goroutines) {
 		found = append(found, g)
 	}
 	return found
+}
+
+// socketFrame is in the stack of a goroutine that is on a socket. gRPC reads through the raw connection.
+var socketFrame = regexp.MustCompile(`(?m)^net\.\(\*(netFD|rawConn)\)\.`)
+
+// usesNetwork reports whether a goroutine with the label is seen on a socket. The caller has the label
+// too. One that reads a connection leaves it for a moment after each reply, so one look is not enough.
+func (l label) usesNetwork() bool {
+	const looks, pause = 50, 10 * time.Millisecond
+	for range looks {
+		count := 0
+		for _, g := range l.goroutines() {
+			if count += g.count; socketFrame.MatchString(g.stack) {
+				return true
+			}
+		}
+		if count <= 1 {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return false
 }

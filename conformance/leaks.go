@@ -19,6 +19,7 @@ var leakCases = []testCase{
 	{"DeleteTopicLeavesNoKeys", deleteTopicLeavesNoKeys},
 	{"CompactionLeavesNoKeys", withLog(compactionLeavesNoKeys)},
 	{"DeregisterAgentLeavesNoKeys", deregisterLeavesNoKeys},
+	{"EmptyTokenLeavesNoKeys", withNotifications(emptyTokenLeavesNoKeys)},
 }
 
 // leavesNothing requires that what a cycle leaves behind does not grow with the cycles. What stays
@@ -65,6 +66,7 @@ func (e *exercises) useAndClose(dsn string, p *proxy.Proxy, within func(context.
 				_ = all[i].call(ctx, s) // other cases judge the answers
 				return nil
 			}), "a backend does not panic")
+			_, _ = s.AwaitNotification(ctx, channel, "", 10*time.Millisecond) // a wait that lasts its time
 		})
 	}
 }
@@ -183,4 +185,12 @@ func deregisterLeavesNoKeys(h *harness) {
 		h.acquire(leader, id(round))
 		h.acquire(consumer, id(round))
 	}, func(round int) { h.deregister(id(round)) })
+}
+
+func emptyTokenLeavesNoKeys(h *harness) {
+	h.needKeyCount()
+	send := func(token string) func(int) {
+		return func(round int) { h.ok(h.a.Notify(h.ctx, awkwardChannels[round], token), "a notification is sent") }
+	}
+	h.leavesNoKeys("a channel whose token is made empty leaves no keys", send("news"), send(""))
 }

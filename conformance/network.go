@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http/httptrace"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -162,8 +160,7 @@ func (h *harness) inProcess() bool {
 			h.ok(err, "the store opens, however many handles it has")
 			defer h.close(s)
 			_, _ = s.GetAgent(ctx, probeAgent) // only the way it takes matters
-			reading := slices.ContainsFunc(label.goroutines(), func(g goroutines) bool { return strings.Contains(g.stack, "net.(*netFD).") })
-			n.inProcess = new(!dialled.Load() && !reading)
+			n.inProcess = new(!dialled.Load() && !label.usesNetwork())
 		})
 	}
 	return *n.inProcess

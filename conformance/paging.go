@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ var pagingCases = []testCase{
 	{"OverAThousandTopicsAreListed", manyTopics(pastPage, nil)},
 	{"OverAThousandAgentsAreListed", manyAgents(pastPage, nil)},
 	{"ManyWatermarksAreListedAndDeleted", manyWatermarks},
+	{"OverAThousandOffsetsOnATopicAreDeleted", manyOffsetsOnATopic},
+	{"OverAThousandPinsAreListedAndDeleted", withPlacement(manyPins)},
 }
 
 // pastCaps are one more than each of the usual caps on a transaction.
@@ -157,6 +160,13 @@ func manyWatermarks(h *harness) {
 		return h.a.UpdateHighWatermark(h.ctx, orders, all[i].ID, all[i].HighWatermark, metastore.Unfenced)
 	})
 	equalList(h, all, h.partitions(orders), "a list holds every watermark, however many pages it takes")
+	bounds := make([]metastore.Bounds, n)
+	for i, p := range all {
+		bounds[i] = metastore.Bounds{Topic: orders, Partition: p.ID, HighWatermark: p.HighWatermark}
+	}
+	for _, topic := range list(orders, "") {
+		h.hasBounds(topic, bounds, "a list of bounds holds every watermark, however many pages it takes")
+	}
 	longList[metastore.Partition]{
 		method: "ListPartitions", stays: all,
 		read: func(ctx context.Context, s *metastore.Store) ([]metastore.Partition, error) {
@@ -192,6 +202,15 @@ func listsTopics(h *harness, n int, config map[string]string) {
 	equalList(h, nil, h.offsets(metastore.OffsetFilter{}), "deleting a group reaches a topic beyond the first page")
 	h.deregister(alice)
 	h.notLive(leading.LeaseKey, "deregistering reaches a topic beyond the first page")
+	var bounds []metastore.Bounds
+	for _, topic := range all[removals:] {
+		bounds = append(bounds, metastore.Bounds{Topic: topic.Name})
+	}
+	bounds[n-1].HighWatermark, bounds[n-1].HasSegments = 10, true
+	h.hasBounds("", bounds, "the bounds of every topic are listed, however many pages it takes")
+	if n == heavyItems { // more than a transaction holds, and far cheaper than pastPage
+		h.strikeLast(h.deletingGroupOn(all[removals].Name, all[len(all)-1].Name))
+	}
 }
 
 func manyAgents(n int, metadata map[string]string) func(*harness) {
@@ -202,7 +221,8 @@ func listsAgents(h *harness, n int, metadata map[string]string) {
 	all := make([]metastore.AgentInfo, removals+n)
 	for i := range all {
 		id := fmt.Sprintf("a%04d", i)
-		all[i] = h.registered(metastore.AgentInfo{ID: id, AgentGroup: id, Metadata: metadata})
+		all[i] = h.registered(metastore.AgentInfo{ID: id, AgentGroup: id, Metadata: map[string]string{"role": "listed"}})
+		maps.Copy(all[i].Metadata, metadata)
 		if i >= len(all)-heavyItems { // an address may cost requests of its own
 			all[i].Address = id
 		}
@@ -216,6 +236,7 @@ func listsAgents(h *harness, n int, metadata map[string]string) {
 		},
 		remove: func(i int) error { return h.a.DeregisterAgent(h.ctx, all[i].ID) },
 	}.check(h)
+	h.requireFound("role", "listed", all[removals:], "FindAgents finds every agent once, in order, however many pages it takes")
 	last := all[len(all)-1]
 	equalList(h, list(last), h.agents(metastore.AgentFilter{AgentGroup: last.AgentGroup}), "a filter finds an agent beyond the first page")
 	h.is(h.a.RegisterAgent(h.ctx, agentAt(bob, last.Address)), metastore.ErrConflict, "the holder of an address is found beyond the first page")

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/metastore/metastore"
@@ -10,6 +11,10 @@ var placementCases = []testCase{
 	{"DrainsAreASetOfNames", withPlacement(drainsAreASet)},
 	{"PinsAreReplacedRemovedAndListedByGroup", withPlacement(pinsAreKept)},
 	{"PinsNeedTheirPartitionAndGoWithTheirTopic", withPlacement(pinsGoWithTheirTopic)},
+}
+
+func (h *harness) keepsPlacement() bool {
+	return !errors.Is(errOf(h.a.GetPlacement(h.ctx, nil)), errors.ErrUnsupported)
 }
 
 func withPlacement(check func(*harness)) func(*harness) {
@@ -87,4 +92,19 @@ func pinsGoWithTheirTopic(h *harness) {
 	h.createTopic(orders, 2)
 	h.requirePlacement(new(billing), metastore.Placement{Pins: list(kept)}, "a new topic of the name has no pins")
 	h.requirePlacement(nil, metastore.Placement{Pins: list(h.pin(orders, "", 0, bob), kept)}, "a new topic of the name can be pinned")
+}
+
+func manyPins(h *harness) {
+	h.createTopic(orders, pastPage)
+	all := make([]metastore.Pin, pastPage)
+	h.bulk(len(all), "pins on different keys are all set", func(i int) error {
+		all[i] = metastore.Pin{LeaseKey: metastore.LeaseKey{Topic: orders, Partition: int32(i), ConsumerGroup: billing}, Name: alice}
+		return h.a.SetPin(h.ctx, all[i].LeaseKey, alice)
+	})
+	for _, group := range list(nil, new(billing)) {
+		h.requirePlacement(group, metastore.Placement{Pins: all}, "GetPlacement holds every pin once, in order, however many pages it takes")
+	}
+	h.deleteTopic(orders)
+	h.createTopic(orders, pastPage)
+	h.requirePlacement(nil, metastore.Placement{}, "deleting a topic takes all its pins, however many")
 }

@@ -59,12 +59,13 @@ const (
 	bobRecord
 	pinRecords
 	startRecord
+	drainRecord
 	// addressRecords cannot be read, so at the end an agent tries to take each address.
 	addressRecords
 )
 
 func (s scope) reads() (reads []action) {
-	for i, read := range list(getsTopic(), listsPartitions(), listsSegments(), listsOffsets(), listsLeases(), getsAgent(alice), getsAgent(bob), listsPins(), getsStartOffset()) {
+	for i, read := range list(getsTopic(), listsPartitions(), listsSegments(), listsOffsets(), listsLeases(), getsAgent(alice), getsAgent(bob), listsPins(), getsStartOffset(), getsDrain()) {
 		if s&(1<<i) != 0 {
 			reads = append(reads, read)
 		}

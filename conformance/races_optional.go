@@ -2,12 +2,13 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/metastore/metastore"
 )
 
-// This file has the actions and contests of the optional interfaces that the coordinator uses.
+// This file has the actions and contests of the optional interfaces, but for those of the log.
 
 func startsSession(agent, session string) action {
 	return action{text: agent + " registers with session " + session, do: func(a actor) answer {
@@ -41,6 +42,46 @@ func releasesInBulk(agent string, key metastore.LeaseKey) action {
 		other := lease
 		other.Partition++
 		return done(a.ReleasePartitionLeases(a.ctx, list(lease, other)))
+	}}
+}
+
+// releasesBoth releases an agent's leadership of the first two partitions in one call.
+func releasesBoth(agent string) action {
+	return action{
+		text: agent + "'s leases of both partitions are released in bulk", dependent: true,
+		do: func(a actor) answer {
+			return done(a.ReleasePartitionLeases(a.ctx, list(a.leases[holding{agent, leader}], a.leases[holding{agent, leaderOf(1)}])))
+		},
+		// The terms end one at a time, in either order.
+		explain: func(r *replay, got answer) bool {
+			first := int32(r.choose(2))
+			for _, partition := range list(first, 1-first) {
+				if !r.omits(r.unknown) {
+					r.yield()
+					releases(agent, leaderOf(partition)).do(r.caller)
+				}
+			}
+			return r.unknown || got.err == nil
+		},
+	}
+}
+
+func deletesOffsets() action {
+	return action{text: "the group's offsets on the topic are deleted", do: func(a actor) answer {
+		return done(a.DeleteConsumerOffsets(a.ctx, a.cast[billing], a.topic()))
+	}}
+}
+
+func drains(on bool) action {
+	return action{text: map[bool]string{true: "carol is drained", false: "carol's drain is removed"}[on], do: func(a actor) answer {
+		return done(a.SetDrain(a.ctx, a.cast[carol], on))
+	}}
+}
+
+func getsDrain() action {
+	return action{text: "GetPlacement, for whether carol is drained", do: func(a actor) answer {
+		placement, err := a.GetPlacement(a.ctx, new(a.cast[billing]))
+		return answerOf(slices.Contains(placement.Drains, a.cast[carol]), err)
 	}}
 }
 
@@ -90,6 +131,17 @@ func optionalContests() []contest {
 		name: "BulkRelease", method: "ReleasePartitionLeases", rule: "a bulk release ends the terms that it names, and no others",
 		setup: leased, call: releasesInBulk(alice, leader).after(soon), touches: leaseRecords,
 		rivals: list(takeover(leader), remake(leased), rejoining(leader), deletion()), afterLoss: list(takeover(leader)),
+	}, {
+		name: "BulkReleaseOfALaterKey", method: "ReleasePartitionLeases", rule: "a bulk release checks each of its terms atomically with its write",
+		setup: founded(acquires(alice, leader, time.Hour), acquires(alice, leaderOf(1), ttl)), call: releasesBoth(alice).after(soon), touches: leaseRecords,
+		rivals: list(takeover(leaderOf(1))),
+	}, {
+		name: "DeleteConsumerOffsets", method: "DeleteConsumerOffsets",
+		setup: list(createsTopic(2), commits(nobody, 10)), call: deletesOffsets(), touches: offsetRecords,
+		afterLoss: list(against("another offset was committed", 0, commits(nobody, 20))),
+	}, {
+		name: "Drain", method: "SetDrain", call: drains(true), touches: drainRecord,
+		afterLoss: list(against("the drain was removed", 0, drains(false))),
 	}, {
 		name: "SegmentRun", method: "AddSegments", rule: "a run's fence and overlaps are checked atomically with its write",
 		setup: leased, call: addsRun(alice, 0, 9), touches: segmentRecords,

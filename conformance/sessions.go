@@ -15,6 +15,7 @@ var sessionCases = []testCase{
 	{"HeartbeatAppliesOnlyToItsOwnRegistration", withSessions(sessionRegistrations)},
 	{"ExpiryEndsLeasesAndFreesTheAddress", withSessions(expiryDeregisters)},
 	{"ExpiryNeedsAnUnchangedAgent", withSessions(expiryIsConditional)},
+	{"ExpiryWorksOnTheStoresOwnClock", withSessions(expiryOnTheRealClock)},
 	{"ClockIsTheOneThatStampsHeartbeats", withSessions(clockIsTheStores)},
 }
 
@@ -157,5 +158,18 @@ func clockIsTheStores(h *harness) {
 	const skew = time.Second // between the nodes of a cluster
 	if agent.LastHeartbeat.Before(before.Add(-skew)) || agent.LastHeartbeat.After(after.Add(skew)) {
 		h.Errorf("ReadClock gives the clock that sets LastHeartbeat, but it read %v and %v around a heartbeat at %v", before, after, agent.LastHeartbeat)
+	}
+}
+
+// expiryOnTheRealClock finds a backend that stores more digits of a heartbeat's time than its callers see.
+func expiryOnTheRealClock(h *harness) {
+	h.connect()
+	for _, renewed := range list(false, true) {
+		h.heartbeat(metastore.AgentInfo{ID: alice, Metadata: beat("s", 1)})
+		if renewed {
+			h.ok(h.a.RenewSession(h.ctx, alice, beat("s", 2)), "a heartbeat with the next sequence applies")
+		}
+		h.ok(h.b.ExpireAgent(h.ctx, h.agent(alice)), "on the store's own clock, an agent that is as GetAgent showed it is expired")
+		h.is(errOf(h.a.GetAgent(h.ctx, alice)), metastore.ErrNotFound, "an expired agent is deregistered")
 	}
 }

@@ -16,7 +16,8 @@ var needNetwork = []string{"Faults/", "LostReplies/", "StaleReads/", "Leaks/Clos
 
 // needOptional are the cases of the optional interfaces that the etcd example leaves out.
 var needOptional = []string{
-	"Sessions/", "Notifications/", "Placement/", "Log/", "Leaks/CompactionLeavesNoKeys",
+	"Sessions/", "Notifications/", "Placement/", "Log/", "Leaks/CompactionLeavesNoKeys", "Leaks/EmptyTokenLeavesNoKeys",
+	"Paging/OverAThousandPins", "LostReplies/Drain",
 	"Races/SessionHeartbeat", "Races/Expiry", "Races/Pin", "LostReplies/SessionHeartbeat", "LostReplies/Expiry", "LostReplies/Pin",
 	"Races/Append", "Races/ReplaceSegments", "Races/AddSegmentToALog", "Races/TrimOfALog", "Races/ListSegmentsOfALog",
 	"Races/FindSegmentForOffset", "Races/WatermarkThenSegment", "Races/StartOffset",
@@ -25,7 +26,7 @@ var needOptional = []string{
 
 // expectedSkips has, by backend, the skips beside those of longWait and cluster, which every one has.
 var expectedSkips = map[string][]string{
-	"memory":   append([]string{"Leaks/DeleteTopicLeavesNoKeys", "Leaks/CompactionLeavesNoKeys", "Leaks/DeregisterAgentLeavesNoKeys", "Reopening/NewerFormat"}, needNetwork...),
+	"memory":   append([]string{"Leaks/DeleteTopicLeavesNoKeys", "Leaks/CompactionLeavesNoKeys", "Leaks/DeregisterAgentLeavesNoKeys", "Leaks/EmptyTokenLeavesNoKeys", "Reopening/NewerFormat"}, needNetwork...),
 	"sqlite":   needNetwork,
 	"dynamodb": {restart}, // the emulator keeps its data in memory
 	"etcd":     needOptional,

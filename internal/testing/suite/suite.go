@@ -76,7 +76,7 @@ const (
 	countRows = `SELECT (SELECT count(*) FROM topics) + (SELECT count(*) FROM partitions)
 	+ (SELECT count(*) FROM segments) + (SELECT count(*) FROM consumer_offsets)
 	+ (SELECT count(*) FROM agents) + (SELECT count(*) FROM partition_leases)
-	+ (SELECT count(*) FROM metastore_start_offsets)`
+	+ (SELECT count(*) FROM metastore_start_offsets) + (SELECT count(*) FROM metastore_notifications)`
 	raiseVersion = `UPDATE metastore_migrations SET version = 99 WHERE version = 1 RETURNING version`
 )
 
