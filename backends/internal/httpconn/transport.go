@@ -210,10 +210,10 @@ func (t *Transport) untrack(r *request) {
 // Close ends every request and dial, and closes every connection but those of Options.Borrowed.
 func (t *Transport) Close() {
 	t.mu.Lock()
-	t.end()
 	for r := range t.requests {
 		r.cancel(ErrClosed)
 	}
+	t.end() // The dials end second, so that a request whose dial fails already knows why.
 	t.mu.Unlock()
 	t.running.Wait()
 	t.quit()

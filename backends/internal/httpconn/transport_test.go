@@ -202,3 +202,18 @@ func TestCloseEndsADial(t *testing.T) {
 	assert.True(t, ended.Load())
 	assert.ErrorIs(t, <-failure, ErrClosed)
 }
+
+// A dial that Close ends says only "context canceled", so its request must have been given the cause before.
+func TestCloseEndsRequestsBeforeTheirDials(t *testing.T) {
+	transport, ended := New(Options{Template: &http.Transport{}}), false
+	r := &request{}
+	r.cancel = func(cause error) {
+		ended = true
+		assert.ErrorIs(t, cause, ErrClosed)
+		assert.NoError(t, transport.life.Err(), "the dials have been ended already")
+		go transport.untrack(r)
+	}
+	require.True(t, transport.track(r))
+	transport.Close()
+	assert.True(t, ended)
+}
