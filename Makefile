@@ -18,9 +18,12 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/golangci-lint-cache
 
 .PHONY: test test-quick test-compose chaos bench bench-coordinator dist lint
 
-# The tests are bound by the processor. "make lint" has vetted them, and fewer collections save time.
+# Both are bound by the processor, and fewer collections save time.
+lint test: export GOGC := 300
+
+# "make lint" has vetted the tests.
 test:
-	GOGC=300 $(MATRIX) -vet=off -race -count=1 -timeout=45m -p=3 -parallel=6
+	$(MATRIX) -vet=off -race -count=1 -timeout=45m -p=3 -parallel=6
 
 # For use between commits: no race detector, and unless BACKENDS says otherwise, no server.
 test-quick:
@@ -45,9 +48,9 @@ dist:
 lint: $(LINT)
 	go build ./...
 	go mod tidy -diff
-	GOGC=300 $(LINT) run ./...
+	$(LINT) run ./...
 	for module in $(MODULES); do \
-		(cd $$module && go build -o /dev/null ./... && go mod tidy -diff && GOGC=300 $(CURDIR)/$(LINT) run ./...) || exit 1; \
+		(cd $$module && go build -o /dev/null ./... && go mod tidy -diff && $(CURDIR)/$(LINT) run ./...) || exit 1; \
 	done
 
 $(LINT):

@@ -29,7 +29,8 @@ func passes(args, packages []string, rows []*row) (onServers, apart [][]string) 
 		args = slices.Concat(args, uninstrumentedSQLite)
 		pure := func(name string) bool { return strings.HasPrefix(name, module+"/coordinator/internal/") }
 		add(&onServers, slices.Concat(args, []string{"-skip", slowUnderRace}), func(name string) bool { return !pure(name) })
-		add(&onServers, slices.Concat(plain, []string{"-run", slowUnderRace}), func(name string) bool {
+		// With more than two packages at once, CockroachDB's gets too small a share and ends long after the rest.
+		add(&onServers, slices.Concat(plain, []string{"-p=2", "-run", slowUnderRace}), func(name string) bool {
 			return slices.ContainsFunc(allRows(), func(r *row) bool { return r.pkg() == name })
 		})
 		add(&apart, plain, pure)
