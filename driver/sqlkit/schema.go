@@ -58,7 +58,7 @@ func (m Migration) Names() (names []string) {
 
 var (
 	statementEnd = regexp.MustCompile(`(?m);[ \t\r]*$`)
-	creation     = regexp.MustCompile("(?im)^[ \t]*CREATE (TABLE|VIEW|UNIQUE INDEX) (IF NOT EXISTS )?[`\"]?(\\w+)")
+	creation     = regexp.MustCompile("(?i)^[ \t]*CREATE (TABLE|VIEW|UNIQUE INDEX) (IF NOT EXISTS )?[`\"]?(\\w+)")
 )
 
 // object is a table, a view or a unique index that a migration creates.
@@ -68,8 +68,10 @@ type object struct {
 }
 
 func (m Migration) creates() (objects []object) {
-	for _, match := range creation.FindAllStringSubmatch(m.SQL, -1) {
-		objects = append(objects, object{kind: strings.ToLower(match[1]), name: match[3], ifNotExists: match[2] != ""})
+	for line := range strings.Lines(m.SQL) {
+		if match := creation.FindStringSubmatch(line); match != nil {
+			objects = append(objects, object{kind: strings.ToLower(match[1]), name: match[3], ifNotExists: match[2] != ""})
+		}
 	}
 	return objects
 }
