@@ -44,9 +44,7 @@ func (r *runner) run(t *testing.T, subjects []harness.Subject) (results []Result
 	for _, s := range subjects {
 		tests = append(tests, beginSubject(t, s))
 	}
-	for _, j := range sharingJobs(tests) {
-		r.start(j)
-	}
+	r.startAll(sharingJobs(tests))
 	// A subject is not quiet until it has ended, since a case whose newDSN called t.Parallel runs only then.
 	for _, s := range tests {
 		if len(s.jobs(harness.Alone)) == 0 {
@@ -54,9 +52,7 @@ func (r *runner) run(t *testing.T, subjects []harness.Subject) (results []Result
 		}
 	}
 	for _, s := range tests {
-		for _, j := range s.jobs(harness.Alone) {
-			r.start(j)
-		}
+		r.startAll(s.jobs(harness.Alone))
 		<-s.ended
 		results = append(results, s.results...)
 	}
@@ -97,34 +93,30 @@ func (s *subjectTest) jobs(demands ...harness.Demand) (jobs []job) {
 // sharingJobs returns the cases that may run side by side, nearly in the order of their subjects. Those that mostly
 // wait move to the front, behind the two cases that show whether the stores are independent.
 func sharingJobs(tests []*subjectTest) []job {
-	var busy, waiting []job
+	var working, waiting []job
 	for _, s := range tests {
-		busy = append(busy, s.jobs(harness.Light, harness.Crowded)...)
+		working = append(working, s.jobs(harness.Light, harness.Busy, harness.Crowded)...)
 		waiting = append(waiting, s.jobs(harness.Waiting)...)
 	}
-	return slices.Insert(fillGaps(busy), min(2, len(busy)), waiting...)
+	return slices.Insert(working, min(2, len(working)), waiting...)
 }
 
-// fillGaps moves the next two light cases up behind each crowded one, since crowded cases alone leave slots unused.
-func fillGaps(jobs []job) (ordered []job) {
-	for len(jobs) > 0 {
-		next := jobs[0]
-		ordered, jobs = append(ordered, next), jobs[1:]
-		for range 2 {
-			i := slices.IndexFunc(jobs, func(j job) bool { return j.demand() == harness.Light })
-			if next.demand() == harness.Crowded && i >= 0 {
-				ordered = append(ordered, jobs[i])
-				jobs = slices.Delete(jobs, i, i+1)
-			}
-		}
+// startAll starts each case as soon as there is room for it.
+func (r *runner) startAll(line []job) {
+	var demands []harness.Demand
+	for _, j := range line {
+		demands = append(demands, j.demand())
 	}
-	return ordered
+	for len(line) > 0 {
+		i, leave := r.slots.takeNext(demands)
+		r.start(line[i], leave)
+		line, demands = slices.Delete(line, i, i+1), slices.Delete(demands, i, i+1)
+	}
 }
 
-// start waits until there is room for a case, and runs it in the background.
-func (r *runner) start(j job) {
+// start runs a case in the background. leave frees the slots that were taken for it.
+func (r *runner) start(j job, leave func()) {
 	s, c := j.subject, j.subject.Cases[j.index]
-	leave := r.slots.take(j.demand())
 	unlock := r.lockFactory()
 	go func() {
 		// If newDSN calls t.Parallel, t.Run returns at once, and the subtest goes on when its subject ends.

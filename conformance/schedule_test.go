@@ -107,8 +107,23 @@ func TestCaseThatWaitsStartsEarly(t *testing.T) {
 
 func TestLightCasesRunBesideCrowdedOnes(t *testing.T) {
 	// Crowded1 has no room until Crowded0 ends, and must not hold up the light cases that are listed after it.
-	c := census{during: meeting("Crowded0", "Last0")}
+	c := census{during: meeting("Crowded0", "Last7")}
 	c.run(t, 3, 3, anotherDSN)
+}
+
+func TestLightCasesDoNotKeepACrowdedOneWaiting(t *testing.T) {
+	s := newSlots(8)
+	s.noteStore(t, "one", false)
+	s.noteStore(t, "another", false)
+	line := harness.List(harness.Crowded, harness.Busy, harness.Light)
+	s.take(harness.Crowded)
+	leave := s.take(harness.Busy)
+	s.take(harness.Light)
+	assert.Equal(t, -1, s.next(line), "two slots are free, and are kept for the first in line")
+	leave()
+	assert.Equal(t, 0, s.next(line))
+	s.take(harness.Crowded)
+	assert.Equal(t, 2, s.next(line), "the first in line waits for a crowded case, so the last slot goes to another")
 }
 
 func TestFactoryAndItsCleanUpsNeverOverlap(t *testing.T) {

@@ -1,17 +1,15 @@
 package conformance
 
 import (
+	"slices"
 	"sync"
 	"testing"
 
 	"github.com/metastore/metastore/conformance/internal/harness"
 )
 
-const (
-	// defaultParallelism and crowdedSlots keep a backend with no limit on its pool under 100 connections.
-	defaultParallelism = 8
-	crowdedSlots       = 3
-)
+// defaultParallelism keeps a backend with no limit on its pool under 100 connections, since a slot stands for a dozen.
+const defaultParallelism = 8
 
 // slots limits how many cases run at once. It lets in one at a time until it has seen two different stores.
 type slots struct {
@@ -19,6 +17,7 @@ type slots struct {
 	changed sync.Cond
 	limit   int
 	taken   int
+	takenBy map[harness.Demand]int
 	// users has, for each DSN so far, the subtest that was given it last.
 	users map[string]*testing.T
 	// clashed has the subtests that had one store at the same time.
@@ -26,33 +25,64 @@ type slots struct {
 }
 
 func newSlots(limit int) *slots {
-	s := &slots{limit: limit, users: map[string]*testing.T{}, clashed: map[*testing.T]bool{}}
+	s := &slots{
+		limit: limit, takenBy: map[harness.Demand]int{},
+		users: map[string]*testing.T{}, clashed: map[*testing.T]bool{},
+	}
 	s.changed.L = &s.mu
 	return s
 }
 
 // take waits until there is room for a case. leave may be called more than once.
 func (s *slots) take(demand harness.Demand) (leave func()) {
+	_, leave = s.takeNext([]harness.Demand{demand})
+	return leave
+}
+
+// takeNext is take for one of some cases that wait in line. It returns that one's index.
+func (s *slots) takeNext(line []harness.Demand) (index int, leave func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	needed := 1
-	switch demand {
-	case harness.Crowded:
-		needed = min(crowdedSlots, (s.limit+1)/2)
-	case harness.Alone:
-		needed = s.limit
-	case harness.Light, harness.Waiting:
-	}
-	for s.taken > 0 && (s.taken+needed > s.limit || len(s.users) < 2) {
+	for index = s.next(line); index < 0; index = s.next(line) {
 		s.changed.Wait()
 	}
+	demand := line[index]
+	needed := s.neededFor(demand)
 	s.taken += needed
-	return sync.OnceFunc(func() {
+	s.takenBy[demand] += needed
+	return index, sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.taken -= needed
+		s.takenBy[demand] -= needed
 		s.changed.Broadcast()
 	})
+}
+
+// next returns the index of the case that may start now, or -1. Later cases overtake the first only if that must wait
+// for a crowded case to end, which then frees all the slots that it needs.
+func (s *slots) next(line []harness.Demand) int {
+	hasRoom := func(demand harness.Demand) bool {
+		return s.taken == 0 || (s.taken+s.neededFor(demand) <= s.limit && len(s.users) >= 2)
+	}
+	if s.takenBy[harness.Crowded]+s.neededFor(line[0]) <= s.limit {
+		line = line[:1]
+	}
+	return slices.IndexFunc(line, hasRoom)
+}
+
+func (s *slots) neededFor(demand harness.Demand) int {
+	half := (s.limit + 1) / 2
+	switch demand {
+	case harness.Busy:
+		return min(2, half)
+	case harness.Crowded:
+		return min(3, half)
+	case harness.Alone:
+		return s.limit
+	case harness.Light, harness.Waiting:
+	}
+	return 1
 }
 
 // noteStore records that a subtest was given a store. From then on cases run one at a time, if that store has been

@@ -17,7 +17,7 @@ import (
 
 // LeakCases look for connections, goroutines and keys that pile up.
 var LeakCases = []Case{
-	{Name: "CloseLeavesNoConnections", Check: closeLeavesNoConnections},
+	{Name: "CloseLeavesNoConnections", Demand: Busy, Check: closeLeavesNoConnections},
 	{Name: "CloseLeavesNoGoroutines", Check: closeLeavesNoGoroutines},
 	{Name: "DeleteTopicLeavesNoKeys", Check: deleteTopicLeavesNoKeys},
 	{Name: "CompactionLeavesNoKeys", Check: With(LogKeeper, compactionLeavesNoKeys)},

@@ -28,6 +28,8 @@ const (
 	Light Demand = iota
 	// Waiting cases are light, and mostly wait for seconds. They start early.
 	Waiting
+	// Busy cases use up to two dozen connections.
+	Busy
 	// Crowded cases use up to three dozen connections.
 	Crowded
 	// Alone cases need the server or the process to themselves, as do all that call a function of the author's.
