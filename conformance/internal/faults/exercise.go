@@ -99,6 +99,9 @@ func (m *modelled) write(p op.Prepared) Exercise {
 		Call: func(ctx context.Context, s *metastore.Store) error {
 			got := p.Call.Do(ctx, s)
 			last.Store(&got)
+			if got.Err != nil {
+				return got.Err
+			}
 			first, second := twice(p.Call.ForModel(got))
 			return expectResult(got, first, second)
 		},

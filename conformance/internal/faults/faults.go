@@ -20,7 +20,7 @@ var FaultCases = []Case{
 	{Name: "CutConnectionIsNeverAWrongAnswer", Check: cutConnection},
 	{Name: "ServerThatGoesMidCallIsUnavailable", Check: serverGoes},
 	{Name: "LongWriteThatIsCutShortSaysSo", Check: longWritesAreCutShort},
-	{Name: "ServerThatRefusesConnectionsIsUnavailable", Check: serverRefuses},
+	{Name: "ServerThatRefusesConnectionsIsUnavailable", Demand: Waiting, Check: serverRefuses},
 	{Name: "CancellingEndsACallAtAnyRequest", Check: serverFreezes},
 	{Name: "FrozenServerHoldsNoCallOpenOrClose", Check: frozenServerHoldsNothing},
 	{Name: "FrozenClientDoesNotBlockItsTakeover", Demand: Waiting, Check: frozenClientIsTakenOver},
@@ -188,23 +188,14 @@ func handleRecovers(h *Harness) {
 }
 
 // failRepeatedly drains a pool to which some method's failure does not return its slot. The proxy
-// leads to a listener that hangs up, which spares the server thousands of connections.
+// leads nowhere, which spares the server thousands of connections.
 func (e *exercises) failRepeatedly(p *proxy.Proxy, s *metastore.Store) {
 	e.Helper()
 	all := prepareAll(e.Harness, e.readsAndWrites())
-	listener, err := new(net.ListenConfig).Listen(e.Ctx, "tcp", "127.0.0.1:0")
-	e.OK(err, "the suite can listen on loopback")
-	defer func() { _ = listener.Close() }() // it fails only if it is closed already
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_ = conn.Close()
-		}
-	}()
 	_, server, _ := e.Route()
-	p.Redirect(listener.Addr().String())
+	p.Redirect(proxy.Nowhere)
 	defer p.Redirect(server)
-	Disconnect(p)
-	defer p.Intercept(nil)
+	p.CutAll()
 	e.NoBreaches(Race(len(all), func(i int) error {
 		for range pastPool {
 			ctx, cancel := context.WithTimeout(e.Ctx, PollInterval)

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -37,7 +38,9 @@ func (h *Harness) AddAll(all []metastore.SegmentInfo, rule string) {
 			return
 		}
 	}
-	h.Bulk(len(all), rule, func(i int) error { return h.A.AddSegment(h.Ctx, all[i], metastore.Unfenced) })
+	// Neighbours that are added at once would make an optimistic backend repeat most calls.
+	order := rand.New(rand.NewPCG(1, 1)).Perm(len(all))
+	h.Bulk(len(all), rule, func(i int) error { return h.A.AddSegment(h.Ctx, all[order[i]], metastore.Unfenced) })
 }
 
 // InBulk makes n calls, and doubles how many it makes at once for as long as that is much faster, so

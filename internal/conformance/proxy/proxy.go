@@ -56,6 +56,9 @@ func Start(server string) (*Proxy, error) {
 // Address returns the host and port that the proxy listens on.
 func (p *Proxy) Address() string { return p.listener.Addr().String() }
 
+// Nowhere is an address that cannot be dialled. A proxy that leads there hangs up on each new connection.
+const Nowhere = ""
+
 // Redirect sends new connections to another server, as a change of DNS does. Open ones stay.
 func (p *Proxy) Redirect(server string) { p.server.Store(&server) }
 
