@@ -98,6 +98,10 @@ func show(v reflect.Value) string {
 	case reflect.Invalid:
 		return "missing"
 	case reflect.String:
+		const longest, start = 100, 40
+		if v.Len() > longest {
+			return fmt.Sprintf("%q... (%d bytes)", v.String()[:start], v.Len())
+		}
 		return strconv.Quote(v.String())
 	case reflect.Pointer:
 		if v.IsNil() {

@@ -2,15 +2,18 @@ package queues
 
 import (
 	"strconv"
+	"strings"
 
 	"github.com/metastore/metastore"
 	. "github.com/metastore/metastore/conformance/internal/harness"
 )
 
+// freeAddressHasOneWinner has new agents race in even rounds, and the same ones again in odd rounds.
 func freeAddressHasOneWinner(h *Harness, number int64) round {
 	address := "node-" + strconv.FormatInt(number, 10)
+	first := int(number/2) * racers
 	return oneWins(h, "of agents that race for a free address, exactly one gets it",
-		func(c call) error { return c.store.RegisterAgent(h.Ctx, AgentAt(Racer(c.writer), address)) })
+		func(c call) error { return c.store.RegisterAgent(h.Ctx, AgentAt(Racer(first+c.writer), address)) })
 }
 
 // staleAddressHasOneWinner has a stale agent's heartbeats race with two claims that would evict it.
@@ -25,16 +28,22 @@ func staleAddressHasOneWinner(h *Harness, number int64) round {
 		}
 		return Alice
 	}
+	// The heartbeats start some round trips before or after the claims, so that each meets the other at every step.
+	lead := 3 - number%8
+	heavy := map[string]string{"padding": strings.Repeat("x", 16<<10)} // A long write holds its lock for longer.
 	return round{
 		write: func(c call) error {
-			// The claims start some round trips late, so that they meet a heartbeat at each of its steps.
-			for trips := 1 + number%3; agentOf(c) != Alice && trips > 0; trips-- {
+			agent, trips := AgentAt(agentOf(c), Address), lead
+			if agent.ID == Alice {
+				agent.Metadata, trips = heavy, -lead
+			}
+			for range trips {
 				_, err := c.store.GetAgent(h.Ctx, Bob)
 				if err != nil {
 					return err
 				}
 			}
-			return c.store.RegisterAgent(h.Ctx, AgentAt(agentOf(c), Address))
+			return c.store.RegisterAgent(h.Ctx, agent)
 		},
 		refusals: List(metastore.ErrConflict),
 		judge: func(accepted []call) {

@@ -4,45 +4,51 @@ import . "github.com/metastore/metastore/conformance/internal/harness"
 
 // Cases has a case for each guard that one statement can race past.
 var Cases = []Case{
-	{Name: "CommitAgainstTakeover", Check: longQueue(commitAgainstTakeover)},
-	{Name: "WatermarkAgainstTakeover", Check: queue(watermarkAgainstTakeover)},
-	{Name: "AddSegmentAgainstTakeover", Check: queue(addSegmentAgainstTakeover)},
-	{Name: "AddSegmentsAgainstTakeover", Check: queue(addSegmentsAgainstTakeover)},
-	{Name: "AppendAgainstTakeover", Check: With(LogKeeper, queue(appendAgainstTakeover))},
-	{Name: "AppendSegmentsAgainstTakeover", Check: With(LogKeeper, queue(flushAgainstTakeover))},
-	{Name: "ReplaceAgainstTakeover", Check: With(LogKeeper, queue(replaceAgainstTakeover))},
-	{Name: "TrimAgainstTakeover", Check: queue(trimAgainstTakeover)},
+	{Name: "CommitAgainstTakeover", Check: queue(sometimes, commitAgainstTakeover)},
+	{Name: "WatermarkAgainstTakeover", Check: queue(often, watermarkAgainstTakeover)},
+	{Name: "AddSegmentAgainstTakeover", Check: queue(sometimes, addSegmentAgainstTakeover)},
+	{Name: "AddSegmentsAgainstTakeover", Check: queue(sometimes, addSegmentsAgainstTakeover)},
+	{Name: "AppendAgainstTakeover", Check: With(LogKeeper, queue(often, appendAgainstTakeover))},
+	{Name: "AppendSegmentsAgainstTakeover", Check: With(LogKeeper, queue(often, flushAgainstTakeover))},
+	{Name: "ReplaceAgainstTakeover", Check: With(LogKeeper, queue(often, replaceAgainstTakeover))},
+	{Name: "TrimAgainstTakeover", Check: queue(often, trimAgainstTakeover)},
 
-	{Name: "ReleaseAgainstTakeover", Check: queue(single.releaseAgainstTakeover)},
-	{Name: "RenewalAgainstTakeover", Check: queue(single.renewalAgainstTakeover)},
-	{Name: "RenewalAgainstRelease", Check: queue(single.renewalAgainstRelease)},
-	{Name: "RenewalAgainstLongerRenewal", Check: queue(single.renewalAgainstLongerRenewal)},
-	{Name: "FirstGrantHasOneWinner", Check: queue(single.firstGrantHasOneWinner)},
-	{Name: "TakeoverHasOneWinner", Check: queue(single.takeoverHasOneWinner)},
-	{Name: "GrantAgainstDeregistration", Check: queue(single.grantAgainstDeregistration)},
-	{Name: "GrantAgainstBaseEpoch", Check: With(EpochRaiser, longQueue(single.grantAgainstBaseEpoch))},
+	{Name: "ReleaseAgainstTakeover", Check: queue(often, single.releaseAgainstTakeover)},
+	{Name: "RenewalAgainstTakeover", Check: queue(sometimes, single.renewalAgainstTakeover)},
+	{Name: "RenewalAgainstRelease", Check: queue(sometimes, single.renewalAgainstRelease)},
+	{Name: "RenewalAgainstLongerRenewal", Check: queue(sometimes, single.renewalAgainstLongerRenewal)},
+	{Name: "FirstGrantHasOneWinner", Check: queue(seldom, single.firstGrantHasOneWinner)},
+	{Name: "TakeoverHasOneWinner", Check: queue(seldom, single.takeoverHasOneWinner)},
+	{Name: "GrantAgainstDeregistration", Check: queue(sometimes, single.grantAgainstDeregistration)},
+	{Name: "GrantAgainstBaseEpoch", Check: With(EpochRaiser, queue(seldom, single.grantAgainstBaseEpoch))},
 
-	{Name: "BatchReleaseAgainstTakeover", Check: queue(batched.releaseAgainstTakeover)},
-	{Name: "BatchRenewalAgainstTakeover", Check: queue(batched.renewalAgainstTakeover)},
-	{Name: "BatchFirstGrantHasOneWinner", Check: queue(batched.firstGrantHasOneWinner)},
-	{Name: "BatchGrantAgainstDeregistration", Check: queue(batched.grantAgainstDeregistration)},
+	{Name: "BatchReleaseAgainstTakeover", Check: queue(often, batched.releaseAgainstTakeover)},
+	{Name: "BatchRenewalAgainstTakeover", Check: queue(sometimes, batched.renewalAgainstTakeover)},
+	{Name: "BatchFirstGrantHasOneWinner", Check: queue(seldom, batched.firstGrantHasOneWinner)},
+	{Name: "BatchGrantAgainstDeregistration", Check: queue(sometimes, batched.grantAgainstDeregistration)},
 
-	{Name: "FreeAddressHasOneWinner", Check: queue(freeAddressHasOneWinner)},
-	{Name: "StaleAddressHasOneWinner", Check: longQueue(staleAddressHasOneWinner)},
-	{Name: "SessionSequenceNeverFalls", Check: With(SessionKeeper, queue(sequenceNeverFalls))},
-	{Name: "ExpireAgentAgainstHeartbeat", Check: With(SessionKeeper, queue(expiryAgainstHeartbeat))},
+	{Name: "FreeAddressHasOneWinner", Check: queue(seldom, freeAddressHasOneWinner)},
+	{Name: "StaleAddressHasOneWinner", Check: queue(rarely, staleAddressHasOneWinner)},
+	{Name: "SessionSequenceNeverFalls", Check: With(SessionKeeper, queue(often, sequenceNeverFalls))},
+	{Name: "ExpireAgentAgainstHeartbeat", Check: With(SessionKeeper, queue(sometimes, expiryAgainstHeartbeat))},
 
-	{Name: "WatermarkNeverFalls", Check: queue(watermarkNeverFalls)},
-	{Name: "OverlapHasOneWinner", Check: longQueue(overlapHasOneWinner)},
-	{Name: "AppendHasOneWinner", Check: With(LogKeeper, queue(appendHasOneWinner))},
-	{Name: "ReplaceHasOneWinner", Check: With(LogKeeper, queue(replaceHasOneWinner))},
+	{Name: "WatermarkNeverFalls", Check: queue(often, watermarkNeverFalls)},
+	{Name: "OverlapHasOneWinner", Check: queue(seldom, overlapHasOneWinner)},
+	{Name: "AppendHasOneWinner", Check: With(LogKeeper, queue(sometimes, appendHasOneWinner))},
+	{Name: "ReplaceHasOneWinner", Check: With(LogKeeper, queue(sometimes, replaceHasOneWinner))},
 
-	{Name: "WritesAgainstDeleteTopic", Check: queue(writesAgainstDeleteTopic)},
-	{Name: "PartitionCountNeverFalls", Check: With(TopicUpdater, queue(partitionCountNeverFalls))},
-	{Name: "BaseEpochNeverFalls", Check: With(EpochRaiser, queue(baseEpochNeverFalls))},
+	{Name: "WritesAgainstDeleteTopic", Check: queue(often, writesAgainstDeleteTopic)},
+	{Name: "PartitionCountNeverFalls", Check: With(TopicUpdater, queue(often, partitionCountNeverFalls))},
+	{Name: "BaseEpochNeverFalls", Check: With(EpochRaiser, queue(often, baseEpochNeverFalls))},
 }
 
-func queue(p plan) func(*Harness) { return func(h *Harness) { p.check(h, 1) } }
+// The rounds that a case plays go by how often a round shows its bug, on the worse of PostgreSQL and MariaDB. A race
+// shows least often where no ballast can make its writers wait.
+const (
+	often     = 16 // in one round of 2
+	sometimes = 32 // in one of 4
+	seldom    = 64 // in one of 8
+	rarely    = 128
+)
 
-// longQueue is for a race that few rounds show, because no ballast can make its writers wait.
-func longQueue(p plan) func(*Harness) { return func(h *Harness) { p.check(h, 5) } }
+func queue(rounds int64, p plan) func(*Harness) { return func(h *Harness) { p.check(h, rounds) } }

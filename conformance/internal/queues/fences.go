@@ -90,17 +90,27 @@ func watermarkAgainstTakeover(h *Harness, number int64) round {
 func addSegmentAgainstTakeover(h *Harness, number int64) round {
 	base := firstOf(number)
 	add := func(c call, fence metastore.Fence) error {
-		return c.store.AddSegment(h.Ctx, segmentAt(base+c.n), fence)
+		return c.store.AddSegment(h.Ctx, padded(segmentAt(base+c.n)), fence)
 	}
-	return deposed(h, Leader, "AddSegment", add, segmentsFrom(h, base)).withBallast(h)
+	return addsOfTheDeposed(h, number, "AddSegment", add)
 }
 
 func addSegmentsAgainstTakeover(h *Harness, number int64) round {
 	base := firstOf(number)
 	add := func(c call, fence metastore.Fence) error {
-		return c.store.AddSegments(h.Ctx, List(segmentAt(base+2*c.n), segmentAt(base+2*c.n+1)), fence)
+		return c.store.AddSegments(h.Ctx, List(padded(segmentAt(base+2*c.n)), segmentAt(base+2*c.n+1)), fence)
 	}
-	return deposed(h, Leader, "AddSegments", add, segmentsFrom(h, base)).withBallast(h)
+	return addsOfTheDeposed(h, number, "AddSegments", add)
+}
+
+// addsOfTheDeposed has ballast in every third round only. An add that takes no lock waits for none, and ballast then
+// takes the place of the writers that might be caught in their statements.
+func addsOfTheDeposed(h *Harness, number int64, method string, add func(call, metastore.Fence) error) round {
+	r := deposed(h, Leader, method, add, segmentsFrom(h, firstOf(number)))
+	if number%3 == 0 {
+		return r.withBallast(h)
+	}
+	return r
 }
 
 func appendAgainstTakeover(h *Harness, _ int64) round {
@@ -169,8 +179,19 @@ func trimAgainstTakeover(h *Harness, number int64) round {
 
 func segmentAt(offset int64) metastore.SegmentInfo { return Segment(offset, offset) }
 
-func watermark(h *Harness) func() []int64 {
-	return func() []int64 { return List(h.Watermark(Leader)) }
+// padded gives a segment the longest texts, which widens the gap between a statement's check and its write.
+func padded(s metastore.SegmentInfo) metastore.SegmentInfo {
+	padding := strings.Repeat("x", 1024)
+	s.ID, s.Bucket, s.Key = (s.ID + padding)[:255], padding[:255], padding
+	return s
+}
+
+func watermark(h *Harness) func() []metastore.Partition {
+	return func() []metastore.Partition {
+		p, err := h.B.GetPartition(h.Ctx, Orders, 0)
+		h.OK(err, "a partition that exists can be read")
+		return List(p)
+	}
 }
 
 func segmentsFrom(h *Harness, offset int64) func() []metastore.SegmentInfo {

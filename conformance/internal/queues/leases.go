@@ -71,13 +71,13 @@ func againstTakeover(h *Harness, rule string, refusal error, write func(call) er
 
 func (calls leaseCalls) releaseAgainstTakeover(h *Harness, _ int64) round {
 	lease := newTerm(h, Leader)
-	return againstTakeover(h, "alice's release leaves the lease that bob has taken over", metastore.ErrFenced,
+	return againstTakeover(h, "alice's release does not end the lease that bob has taken over", metastore.ErrFenced,
 		func(c call) error { return calls.release(h, c, lease) })
 }
 
 func (calls leaseCalls) renewalAgainstTakeover(h *Harness, _ int64) round {
 	newTerm(h, Leader)
-	return againstTakeover(h, "alice's renewal leaves the lease that bob has taken over", metastore.ErrConflict,
+	return againstTakeover(h, "alice's renewal does not overwrite the lease that bob has taken over", metastore.ErrConflict,
 		func(c call) error { return calls.acquire(h, c, Leader, Alice) })
 }
 
@@ -115,7 +115,7 @@ func (calls leaseCalls) takeoverHasOneWinner(h *Harness, number int64) round {
 
 func (calls leaseCalls) grantHasOneWinner(h *Harness, number int64, key metastore.LeaseKey, which string) round {
 	if number == 0 {
-		for writer := range writers {
+		for writer := range racers {
 			h.Register(Racer(writer))
 		}
 	}
@@ -123,7 +123,7 @@ func (calls leaseCalls) grantHasOneWinner(h *Harness, number int64, key metastor
 	r := oneWins(h, rule, func(c call) error { return calls.acquire(h, c, key, Racer(c.writer)) })
 	if calls == batched { // A batch may leave out a key that a rival has locked, even if that rival then gives up.
 		r.judge = func(accepted []call) {
-			h.True(len(accepted) <= 1, rule+hint, "%d of %d batches got it", len(accepted), writers)
+			h.True(len(accepted) <= 1, rule+hint, "%d of %d batches got it", len(accepted), racers)
 		}
 	}
 	return r
@@ -180,7 +180,8 @@ func (calls leaseCalls) grantAgainstBaseEpoch(h *Harness, number int64) round {
 				same := func(s metastore.PartitionLease) bool { return s.LeaseKey == l.LeaseKey && s.Epoch == l.Epoch }
 				return l.Epoch <= base && !slices.ContainsFunc(seen, same)
 			})
-			EqualList(h, nil, late, "a grant is visible when RaiseBaseEpoch returns, or has an epoch above the base"+hint)
+			h.True(len(late) == 0, "a grant is visible when RaiseBaseEpoch returns, or has an epoch above the base"+hint,
+				"these leases appeared after the base had been raised to %d: %s", base, Show(late))
 		},
 	}
 }

@@ -22,18 +22,19 @@ import (
 )
 
 const (
-	writers = 8
+	// A round with a rival has writers, and one without has racers. More racers would seldom meet more often.
+	writers, racers = 8, 4
 	// A writer makes up to callsEach calls in a round, or up to mostCallsEach in a long one on a quick store. perRound
 	// is the most that all writers make.
 	callsEach, mostCallsEach = 5, 24
 	perRound                 = writers * mostCallsEach
 
-	// A share of work ends after mostRounds, or with as many calls as would take workPerCase, one after another, at
-	// the store's best speed. A busy machine changes the best speed little, and so gets about as many rounds. A slow
-	// store needs few, because its queues last longer.
-	mostRounds  = 30
-	workPerCase = 500 * time.Millisecond
-	fewestCalls = 24
+	// Work is the time that calls would take one after another, at the store's best speed. A case ends early once it
+	// has done workPerRound for each round that it may play. A busy machine changes the best speed little, and so gets
+	// about as many rounds. A slow store needs few, because its queues last longer.
+	workPerRound = 16 * time.Millisecond
+	longWork     = 250 * time.Millisecond
+	fewestCalls  = 24
 )
 
 // call is one call of a writer.
@@ -51,7 +52,7 @@ type round struct {
 	write func(call) error
 	// refusals are the errors that write may return.
 	refusals []error
-	// rival runs while the writers repeat their calls. Without a rival each writer makes one call, all at once.
+	// rival runs while the writers repeat their calls. Without a rival each racer makes one call, all at once.
 	rival func()
 	// long lets writers that send one statement outlast a rival's transaction of many.
 	long bool
@@ -63,8 +64,8 @@ type round struct {
 // Orders, and with Alice and Bob.
 type plan func(h *Harness, number int64) round
 
-// check plays rounds until the case has done so many shares of work.
-func (prepare plan) check(h *Harness, shares int64) {
+// check plays up to so many rounds.
+func (prepare plan) check(h *Harness, rounds int64) {
 	h.SetUp(1)
 	var clock atomic.Pointer[time.Time]
 	clock.Store(new(h.Now()))
@@ -77,16 +78,16 @@ func (prepare plan) check(h *Harness, shares int64) {
 		best = min(best, timeWrite(h))
 	}
 	var calls int64
-	for number := range shares * mostRounds {
+	for number := range rounds {
 		r := prepare(h, number)
 		clock.Store(new(h.Now()))
 		each := callsEach
 		if r.long {
-			each = min(max(int(workPerCase/max(best, 1))/(2*writers), callsEach), mostCallsEach)
+			each = min(max(int(longWork/max(best, 1))/writers, callsEach), mostCallsEach)
 		}
 		calls += r.play(h, stores, each)
 		best = min(best, timeWrite(h))
-		if calls >= fewestCalls && time.Duration(calls/shares)*best >= workPerCase {
+		if calls >= fewestCalls && time.Duration(calls)*best >= time.Duration(rounds)*workPerRound {
 			return
 		}
 	}
@@ -106,7 +107,10 @@ func (r round) play(h *Harness, stores []*metastore.Store, each int) int64 {
 		stop     atomic.Bool
 		accepted [writers][]call
 	)
-	stop.Store(r.rival == nil)
+	callers := writers
+	if r.rival == nil {
+		callers, each = racers, 1
+	}
 	// By the time that one call has returned, the others have had time to line up.
 	queued := make(chan struct{})
 	markQueued := sync.OnceFunc(func() { close(queued) })
@@ -130,7 +134,7 @@ func (r round) play(h *Harness, stores []*metastore.Store, each int) int64 {
 
 	var errs []error
 	var running sync.WaitGroup
-	running.Go(func() { errs = Race(writers, write) })
+	running.Go(func() { errs = Race(callers, write) })
 	join := func() {
 		stop.Store(true)
 		running.Wait()
@@ -155,13 +159,13 @@ func (r round) play(h *Harness, stores []*metastore.Store, each int) int64 {
 // hint ends every rule, because this kind of bug passes all the other cases and is hard to see in a statement.
 const hint = " (one statement can pass its check, wait for a lock, and then write: lock first, and check afterwards)"
 
-// oneWins is a round in which the writers want one thing, which only one of them can have.
+// oneWins is a round in which the racers want one thing, which only one of them can have.
 func oneWins(h *Harness, rule string, write func(call) error) round {
 	return round{
 		write:    write,
 		refusals: List(metastore.ErrConflict),
 		judge: func(accepted []call) {
-			h.True(len(accepted) == 1, rule+hint, "%d of %d calls succeeded", len(accepted), writers)
+			h.True(len(accepted) == 1, rule+hint, "%d of %d calls succeeded", len(accepted), racers)
 		},
 	}
 }

@@ -16,7 +16,7 @@ func watermarkNeverFalls(h *Harness, number int64) round {
 func overlapHasOneWinner(h *Harness, number int64) round {
 	return oneWins(h, "of racing segments that overlap, exactly one is added", func(c call) error {
 		base := firstOf(number) + c.n
-		return c.store.AddSegment(h.Ctx, Segment(base, base+writers), metastore.Unfenced)
+		return c.store.AddSegment(h.Ctx, padded(Segment(base, base+racers)), metastore.Unfenced)
 	})
 }
 
@@ -27,7 +27,7 @@ func appendHasOneWinner(h *Harness, _ int64) round {
 	})
 }
 
-// replaceHasOneWinner has the writers merge a segment, some with the one before it and some with the one after.
+// replaceHasOneWinner has the racers merge a segment, some with the one before it and some with the one after.
 func replaceHasOneWinner(h *Harness, number int64) round {
 	three := Neighbours(Leader, firstOf(number), 3)
 	h.OK(h.A.AddSegments(h.Ctx, three, metastore.Unfenced), "a run of segments is added")

@@ -23,6 +23,7 @@ func writesAgainstDeleteTopic(h *Harness, _ int64) round {
 	return round{
 		write:    func(c call) error { return writes[c.writer%len(writes)](c) },
 		refusals: List(metastore.ErrNotFound),
+		long:     true,
 		rival:    func() { h.DeleteTopic(Orders) },
 		judge: func([]call) {
 			const rule = "nothing of a deleted topic is left, including what racing calls wrote" + hint
