@@ -33,7 +33,7 @@ func WithTimeout(d time.Duration) Option {
 }
 
 // WithParallelism sets how many cases [Run] checks at once. The default of 8 suits a server that takes 100
-// connections. A case that makes dozens of calls at once counts as up to three. With 1 or less, each case ends
+// connections. A case that makes many calls at once counts as two or three. With 1 or less, each case ends
 // before newDSN is called for the next. [Check] has one store, so it always checks one case at a time.
 func WithParallelism(n int) Option {
 	return func(c *config) { c.parallelism = max(n, 1) }
