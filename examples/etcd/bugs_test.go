@@ -339,9 +339,12 @@ var anyFormatIsAccepted = intercept(func(r request) (*pb.TxnResponse, error) {
 	return reply, err
 })
 
-// readsAreSerializable lets whichever member gets a read answer it from its own copy.
+// readsAreSerializable lets whichever member gets a read answer it from its own copy. It spares Open's read of the
+// format, or else the suite would sometimes catch the bug there, under another rule.
 var readsAreSerializable = rewrite(anyRead, func(r request) {
 	for _, op := range r.Success {
-		op.GetRequestRange().Serializable = true
+		read := op.GetRequestRange()
+		read.Serializable = !bytes.HasSuffix(read.Key, []byte(formatKey))
+		read.Revision = 0 // A member that lags would refuse a revision that it does not have yet.
 	}
 })
