@@ -109,6 +109,12 @@ func (f *fetcher) run(ctx context.Context) {
 		}
 		interrupt()
 	}
+	// A client that still has partitions can begin to fetch them again while it closes, which is a data race.
+	left := map[string][]int32{}
+	for key := range f.active {
+		left[key.topic] = append(left[key.topic], key.partition)
+	}
+	f.client.RemoveConsumePartitions(left)
 }
 
 // assign makes the client fetch for the wanted feeds, and no others.
