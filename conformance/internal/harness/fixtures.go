@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/metastore/metastore"
@@ -63,6 +64,14 @@ func Segment(base, end int64) metastore.SegmentInfo {
 		ID: id, Topic: Orders, BaseOffset: base, EndOffset: end, RecordCount: 3, SizeBytes: 512,
 		Bucket: "logs", Key: "orders/" + id, CreatedAt: Start.Add(-time.Hour),
 	}
+}
+
+// Padded gives a segment the longest texts. It fills a page sooner, and widens the gap between a statement's check and
+// its write.
+func Padded(s metastore.SegmentInfo) metastore.SegmentInfo {
+	padding := strings.Repeat("x", 1024)
+	s.ID, s.Bucket, s.Key = padding[:255], padding[:255], padding
+	return s
 }
 
 // SegmentOn is Segment on another partition.

@@ -40,10 +40,8 @@ func early(i int) string { return fmt.Sprint("a", i) }
 func manySegments(h *Harness) {
 	h.SetUp(1)
 	all := make([]metastore.SegmentInfo, removals+321+2*PastPage) // a list's removals, pastCaps, one large delete, and the cascade
-	padding := strings.Repeat("x", 1024)
 	for i := range all {
-		all[i] = Segment(int64(i)*10, int64(i)*10+9)
-		all[i].ID, all[i].Bucket, all[i].Key = padding[:255], padding[:255], padding
+		all[i] = Padded(Segment(int64(i)*10, int64(i)*10+9))
 	}
 	h.AddAll(all, "segments that do not overlap are all added")
 	EqualList(h, all, h.Segments(Leader), "a list holds every segment once, in order, however many pages it takes")

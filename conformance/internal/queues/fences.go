@@ -90,7 +90,7 @@ func watermarkAgainstTakeover(h *Harness, number int64) round {
 func addSegmentAgainstTakeover(h *Harness, number int64) round {
 	base := firstOf(number)
 	add := func(c call, fence metastore.Fence) error {
-		return c.store.AddSegment(h.Ctx, padded(segmentAt(base+c.n)), fence)
+		return c.store.AddSegment(h.Ctx, Padded(segmentAt(base+c.n)), fence)
 	}
 	return addsOfTheDeposed(h, number, "AddSegment", add)
 }
@@ -98,7 +98,7 @@ func addSegmentAgainstTakeover(h *Harness, number int64) round {
 func addSegmentsAgainstTakeover(h *Harness, number int64) round {
 	base := firstOf(number)
 	add := func(c call, fence metastore.Fence) error {
-		return c.store.AddSegments(h.Ctx, List(padded(segmentAt(base+2*c.n)), segmentAt(base+2*c.n+1)), fence)
+		return c.store.AddSegments(h.Ctx, List(Padded(segmentAt(base+2*c.n)), segmentAt(base+2*c.n+1)), fence)
 	}
 	return addsOfTheDeposed(h, number, "AddSegments", add)
 }
@@ -178,13 +178,6 @@ func trimAgainstTakeover(h *Harness, number int64) round {
 }
 
 func segmentAt(offset int64) metastore.SegmentInfo { return Segment(offset, offset) }
-
-// padded gives a segment the longest texts, which widens the gap between a statement's check and its write.
-func padded(s metastore.SegmentInfo) metastore.SegmentInfo {
-	padding := strings.Repeat("x", 1024)
-	s.ID, s.Bucket, s.Key = (s.ID + padding)[:255], padding[:255], padding
-	return s
-}
 
 func watermark(h *Harness) func() []metastore.Partition {
 	return func() []metastore.Partition {

@@ -33,8 +33,9 @@ const (
 	// has done workPerRound for each round that it may play. A busy machine changes the best speed little, and so gets
 	// about as many rounds. A slow store needs few, because its queues last longer.
 	workPerRound = 16 * time.Millisecond
-	longWork     = 250 * time.Millisecond
 	fewestCalls  = 24
+	// longWork is the work that the writers of a long round share.
+	longWork = 250 * time.Millisecond
 )
 
 // call is one call of a writer.

@@ -16,7 +16,7 @@ func watermarkNeverFalls(h *Harness, number int64) round {
 func overlapHasOneWinner(h *Harness, number int64) round {
 	return oneWins(h, "of racing segments that overlap, exactly one is added", func(c call) error {
 		base := firstOf(number) + c.n
-		return c.store.AddSegment(h.Ctx, padded(Segment(base, base+racers)), metastore.Unfenced)
+		return c.store.AddSegment(h.Ctx, Padded(Segment(base, base+racers)), metastore.Unfenced)
 	})
 }
 
