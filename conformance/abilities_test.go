@@ -126,7 +126,7 @@ func TestACaseStartsAgainWithoutADeclinedAbility(t *testing.T) {
 			requireOutcome(t, Passed, "", resultOf(t, name, dsn, configure(nil)))
 		})
 	}
-	result := resultOf(t, "Races/Pin", "declining:"+newMemoryDSN(), configure(nil))
+	result := resultOf(t, "Races/Placement", "declining:"+newMemoryDSN(), configure(nil))
 	requireOutcome(t, Skipped, "has the methods of PlacementKeeper, but answers errors.ErrUnsupported", result)
 }
 

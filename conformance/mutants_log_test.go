@@ -230,7 +230,7 @@ var logMutants = []mutant{
 }
 
 var logRaceMutants = []raceMutant{
-	{"AppendFenceIsCheckedFirst", "Races/AppendSegment", "bob took over", "", func(b *broken) {
+	{"AppendFenceIsCheckedFirst", "Races/LogAppends", "bob took over", "", func(b *broken) {
 		b.appendSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -238,7 +238,7 @@ var logRaceMutants = []raceMutant{
 			return b.sound.appendSegment(s, ms.Unfenced)
 		}
 	}},
-	{"AppendAddsAndThenRaises", "Races/AppendSegment", "bob took over", "", func(b *broken) {
+	{"AppendAddsAndThenRaises", "Races/LogAppends", "bob took over", "", func(b *broken) {
 		b.appendSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if err := b.sound.addSegment(s, f); err != nil {
 				return err
@@ -246,13 +246,13 @@ var logRaceMutants = []raceMutant{
 			return b.raisePast(s, f)
 		}
 	}},
-	{"AppendRaisesAndThenAdds", "Races/AppendSegmentUnfenced", "an unfenced caller appends segment 20-29", "", func(b *broken) {
+	{"AppendRaisesAndThenAdds", "Races/LogAppends", "an unfenced caller appends segment 20-29", "", func(b *broken) {
 		b.appendSegment = func(s ms.SegmentInfo, f ms.Fence) error { return cmp.Or(b.raisePast(s, f), b.sound.addSegment(s, f)) }
 	}},
-	{"WatermarkIsCheckedFirst", "Races/AppendAtAWatermarkThatMoves", "an unfenced caller raises the watermark to 15", "", func(b *broken) {
+	{"WatermarkIsCheckedFirst", "Races/LogAppends", "an unfenced caller raises the watermark to 15", "", func(b *broken) {
 		appendingAnywhere(func(base, watermark int64) bool { return base == watermark })(b)
 	}},
-	{"RepeatedAppendChecksFirst", "Races/AppendOfAStoredSegment", "alice deletes the segments", "", func(b *broken) {
+	{"RepeatedAppendChecksFirst", "Races/LogAppends", "alice deletes the segments", "", func(b *broken) {
 		b.appendSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if slices.Contains(b.within(s), s) {
 				return b.raisePast(s, f)
@@ -260,7 +260,7 @@ var logRaceMutants = []raceMutant{
 			return b.sound.appendSegment(s, f)
 		}
 	}},
-	{"ReplaceFenceIsCheckedFirst", "Races/ReplaceSegments", "bob took over", "", func(b *broken) {
+	{"ReplaceFenceIsCheckedFirst", "Races/LogCompaction", "bob took over", "", func(b *broken) {
 		b.replace = func(old []ms.SegmentInfo, merged ms.SegmentInfo, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -268,7 +268,7 @@ var logRaceMutants = []raceMutant{
 			return b.sound.replace(old, merged, ms.Unfenced)
 		}
 	}},
-	{"OldSegmentsAreCheckedFirst", "Races/ReplaceSegmentsUnfenced", "an unfenced caller replaces the segments of 0-9", "", func(b *broken) {
+	{"OldSegmentsAreCheckedFirst", "Races/LogCompaction", "an unfenced caller replaces the segments of 0-9", "", func(b *broken) {
 		b.replace = func(old []ms.SegmentInfo, merged ms.SegmentInfo, f ms.Fence) error {
 			if !slices.Equal(old, b.within(merged)) {
 				return b.sound.replace(old, merged, f)
@@ -276,12 +276,12 @@ var logRaceMutants = []raceMutant{
 			return b.replaceAnything(merged, f)
 		}
 	}},
-	{"ReplaceDeletesAndThenAdds", "Races/ReplaceSegments", "bob took over", "", func(b *broken) {
+	{"ReplaceDeletesAndThenAdds", "Races/LogCompaction", "bob took over", "", func(b *broken) {
 		b.replace = func(_ []ms.SegmentInfo, merged ms.SegmentInfo, f ms.Fence) error {
 			return cmp.Or(harness.ErrOf(b.sound.trim(merged.Topic, merged.Partition, merged.EndOffset+1, f)), b.sound.addSegment(merged, f))
 		}
 	}},
-	{"StartIsRaisedAfterTheTrim", "Races/TrimOfALog", "bob took over", "", func(b *broken) {
+	{"StartIsRaisedAfterTheTrim", "Races/LogCompaction", "bob took over", "", func(b *broken) {
 		key := func(topic string, id int32) ms.LeaseKey {
 			return ms.LeaseKey{Topic: harness.Known(b.sound.getTopic(topic)).ID, Partition: id}
 		}
@@ -292,7 +292,7 @@ var logRaceMutants = []raceMutant{
 		}
 		b.startOffset = func(topic string, id int32) (int64, error) { return b.notes.get(key(topic, id)), nil }
 	}},
-	{"TrimDeletesWhatItHadListed", "Races/TrimOfALogUnfenced", "an unfenced caller replaces the segments of 10-29", "", func(b *broken) {
+	{"TrimDeletesWhatItHadListed", "Races/LogCompaction", "an unfenced caller replaces the segments of 10-29", "", func(b *broken) {
 		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 			doomed := harness.Where(harness.Known(b.sound.listSegments(topic, id, 0, 0)), func(s ms.SegmentInfo) bool { return s.EndOffset < before })
 			if len(doomed) > 0 { // by its BaseOffset, which a merged segment may have taken over
@@ -303,8 +303,8 @@ var logRaceMutants = []raceMutant{
 			return b.sound.trim(topic, id, before, f)
 		}
 	}},
-	{"PagesOverlapAfterAReplace", "Races/ListSegmentsOfALog", "an unfenced caller replaces the segments of 0-19", "", listingInPages(1)},
-	{"PagesLeaveAGapAfterAReplace", "Races/ListSegmentsOfALog", "an unfenced caller replaces the segments of 0-19", "", func(b *broken) {
+	{"PagesOverlapAfterAReplace", "Races/LogReads", "an unfenced caller replaces the segments of 0-19", "", listingInPages(1)},
+	{"PagesLeaveAGapAfterAReplace", "Races/LogReads", "an unfenced caller replaces the segments of 0-19", "", func(b *broken) {
 		listingInPages(1)(b)
 		paged := b.listSegments
 		b.listSegments = func(topic string, id int32, from int64, limit int) ([]ms.SegmentInfo, error) {
@@ -312,7 +312,7 @@ var logRaceMutants = []raceMutant{
 			return slices.CompactFunc(all, func(x, y ms.SegmentInfo) bool { return x.BaseOffset == y.BaseOffset }), err
 		}
 	}},
-	{"FindFollowsAStaleIndex", "Races/FindSegmentForOffset", "an unfenced caller replaces the segments of 10-29", "", func(b *broken) {
+	{"FindFollowsAStaleIndex", "Races/LogReads", "an unfenced caller replaces the segments of 10-29", "", func(b *broken) {
 		b.listSegments = func(topic string, id int32, from int64, limit int) ([]ms.SegmentInfo, error) {
 			index := harness.Known(b.sound.listSegments(topic, id, from, limit))
 			stored, err := b.sound.listSegments(topic, id, from, limit)
@@ -321,14 +321,14 @@ var logRaceMutants = []raceMutant{
 			}), err
 		}
 	}},
-	{"SegmentsAreCachedAndWatermarksAreNot", "Races/WatermarkThenSegment", "an unfenced caller appends segment 10-19", "", func(b *broken) {
+	{"SegmentsAreCachedAndWatermarksAreNot", "Races/LogReads", "an unfenced caller appends segment 10-19", "", func(b *broken) {
 		var cache memo[string, []ms.SegmentInfo]
 		b.listSegments = func(topic string, id int32, from int64, _ int) ([]ms.SegmentInfo, error) {
 			all, err := cache.through(topic, func() ([]ms.SegmentInfo, error) { return b.sound.listSegments(topic, id, 0, math.MaxInt) })
 			return harness.Where(all, func(s ms.SegmentInfo) bool { return s.EndOffset >= from }), err
 		}
 	}},
-	{"StartIsReadAfterItsTopic", "Races/StartOffset", "the topic is deleted", "", func(b *broken) {
+	{"StartIsReadAfterItsTopic", "Races/LogReads", "the topic is deleted", "", func(b *broken) {
 		b.startOffset = func(topic string, id int32) (int64, error) {
 			err := harness.ErrOf(b.sound.getPartition(topic, id))
 			return harness.Known(b.sound.startOffset(topic, id)), err
@@ -337,12 +337,12 @@ var logRaceMutants = []raceMutant{
 }
 
 var logResendMutants = []mutant{
-	{"AppendIsResent", "LostReplies/AppendSegment", "alice deletes the segments", func(b *broken) {
+	{"AppendIsResent", "LostReplies/LogAppends", "alice deletes the segments", func(b *broken) {
 		b.appendSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			return resentWrite(b, func() error { return b.sound.appendSegment(s, f) })
 		}
 	}},
-	{"AppliedReplaceIsReportedAConflict", "LostReplies/ReplaceSegments", "alice deletes the segments", func(b *broken) {
+	{"AppliedReplaceIsReportedAConflict", "LostReplies/LogCompaction", "alice deletes the segments", func(b *broken) {
 		b.replace = func(old []ms.SegmentInfo, merged ms.SegmentInfo, f ms.Fence) error {
 			return resentWrite(b, func() error { return b.sound.replace(old, merged, f) })
 		}

@@ -60,7 +60,10 @@ func (m releaseGuardsItsFirstKey) ReleasePartitionLeases(ctx context.Context, le
 	if err := m.trip(ctx); err != nil {
 		return err
 	}
-	return m.Store.ReleasePartitionLeases(ctx, harness.List(leases[0], harness.Known(m.GetPartitionLease(ctx, leases[1].LeaseKey))))
+	if current, err := m.GetPartitionLease(ctx, leases[1].LeaseKey); err == nil {
+		leases = harness.List(leases[0], current)
+	}
+	return m.Store.ReleasePartitionLeases(ctx, leases)
 }
 
 type releaseHidesALaterFailure struct{ overlay }
@@ -223,13 +226,13 @@ func TestBugsInOptionalCallsAreCaught(t *testing.T) {
 		caughtBy, phrase string
 		mutate           func(overlay) ms.MetadataStore
 	}{
-		{"Races/BulkReleaseOfALaterKey", "bob took over", mutated[releaseGuardsItsFirstKey]},
+		{"Races/LeaseBatches", "of ReleasePartitionLeases; bob took over", mutated[releaseGuardsItsFirstKey]},
 		{"Faults/LongWrite", "Leases has 1 items; want 0", mutated[releaseHidesALaterFailure]},
 		{"Faults/Cut", harness.RuleClaim, mutated[batchClaimsWhatItDidNotWrite]},
 		{"Faults/Cut", "ListBounds, with its connection cut", mutated[boundsHideAFailure]},
 		{"Faults/Cut", "Pins has 1 items; want 0", mutated[pinsAreSweptLater]},
-		{"LostReplies/DeleteConsumerOffsets", "another offset was committed", mutated[writesAreResent]},
-		{"LostReplies/Drain", "the drain was removed", mutated[writesAreResent]},
+		{"LostReplies/DeleteOffsets", "another offset was committed", mutated[writesAreResent]},
+		{"LostReplies/Placement", "the drain was removed", mutated[writesAreResent]},
 		{"Bounds/EveryPartition", "FirstSegment is 0, and should be 20", mutated[firstSegmentsAreLost]},
 		{"Paging/ManyWatermarks", "a list of bounds holds every watermark", mutated[callsStopAtAPage]},
 		{"Paging/OverAThousandTopics", "the bounds of every topic", mutated[callsStopAtAPage]},
@@ -259,5 +262,5 @@ func TestAClientThatDialsInTheBackgroundIsNotInTheProcess(t *testing.T) {
 		go func() { _ = harness.Known(conn.SyscallConn()).Read(func(uintptr) bool { return false }) }()
 		d.trip, d.close = func(context.Context, string, int) error { return nil }, conn.Close
 	})
-	requireOutcome(t, Skipped, "not checked: the DSN names no host and port", resultOf(t, "Races/Release", dsn, configure(nil)))
+	requireOutcome(t, Skipped, "not checked: the DSN names no host and port", resultOf(t, "Races/Leases", dsn, configure(nil)))
 }

@@ -20,7 +20,7 @@ type raceMutant struct {
 
 // raceMutants check and then write, with no sleep or yield between the two.
 var raceMutants = []raceMutant{
-	{"WatermarkFenceIsCheckedFirst", "Races/UpdateHighWatermark", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
+	{"WatermarkFenceIsCheckedFirst", "Races/Watermarks", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -29,7 +29,7 @@ var raceMutants = []raceMutant{
 			return b.sound.raise(topic, id, to, f)
 		}
 	}},
-	{"SegmentFenceIsCheckedFirst", "Races/AddSegment", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
+	{"SegmentFenceIsCheckedFirst", "Races/Segments", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -38,7 +38,7 @@ var raceMutants = []raceMutant{
 			return b.sound.addSegment(s, f)
 		}
 	}},
-	{"TrimFenceIsCheckedFirst", "Races/DeleteSegmentsBefore", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
+	{"TrimFenceIsCheckedFirst", "Races/Segments", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 			if b.stale(f) {
 				return 0, ms.ErrFenced
@@ -47,7 +47,7 @@ var raceMutants = []raceMutant{
 			return b.sound.trim(topic, id, before, f)
 		}
 	}},
-	{"CommitFenceIsCheckedFirst", "Races/CommitOffset", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
+	{"CommitFenceIsCheckedFirst", "Races/Offsets", "bob took over", "Concurrency/NoFencedWriteLandsAfterTheNextGrant", func(b *broken) {
 		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -56,7 +56,7 @@ var raceMutants = []raceMutant{
 			return b.sound.commit(o, f)
 		}
 	}},
-	{"AcquireChecksFirst", "Races/Grant", "bob acquired", "Concurrency/OneOfManyAgentsWinsALease", func(b *broken) {
+	{"AcquireChecksFirst", "Races/Leases", "bob acquired", "Concurrency/OneOfManyAgentsWinsALease", func(b *broken) {
 		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
 			if _, err := b.sound.getLease(k); err == nil {
 				return b.sound.acquire(k, agent, d)
@@ -64,7 +64,7 @@ var raceMutants = []raceMutant{
 			return b.seize(k, agent, d)
 		}
 	}},
-	{"GroupAcquireChecksFirst", "Races/GrantForAGroup", "bob acquired", "Concurrency/OneOfManyAgentsWinsAGroupsLease", func(b *broken) {
+	{"GroupAcquireChecksFirst", "Races/GroupLeases", "bob acquired", "Concurrency/OneOfManyAgentsWinsAGroupsLease", func(b *broken) {
 		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
 			if _, err := b.sound.getLease(k); err == nil || k.ConsumerGroup == "" {
 				return b.sound.acquire(k, agent, d)
@@ -72,7 +72,7 @@ var raceMutants = []raceMutant{
 			return b.seize(k, agent, d)
 		}
 	}},
-	{"BatchChecksFirst", "Races/BatchGrant", "bob acquired the free key", "Batch/RacingBatchesGrantEachKeyOnce", func(b *broken) {
+	{"BatchChecksFirst", "Races/LeaseBatches", "bob acquired the free key", "Batch/RacingBatchesGrantEachKeyOnce", func(b *broken) {
 		b.batch = func(keys []ms.LeaseKey, agent string, d time.Duration) ([]ms.PartitionLease, error) {
 			var got []ms.PartitionLease
 			for _, k := range keys {
@@ -83,7 +83,7 @@ var raceMutants = []raceMutant{
 			return got, nil
 		}
 	}},
-	{"ReleaseChecksFirst", "Races/Release", "bob took over", "Concurrency/LateReleaseNeverEndsTheNextTerm", func(b *broken) {
+	{"ReleaseChecksFirst", "Races/Leases", "bob took over", "Concurrency/LateReleaseNeverEndsTheNextTerm", func(b *broken) {
 		b.release = func(l ms.PartitionLease) error {
 			if b.stale(l.Fence()) {
 				return ms.ErrFenced
@@ -91,7 +91,7 @@ var raceMutants = []raceMutant{
 			return b.sound.release(b.newest(l.LeaseKey))
 		}
 	}},
-	{"AgentIsCheckedFirst", "Races/Grant", "alice was deregistered", "Concurrency/NoLeaseSurvivesARacingDeregistration", func(b *broken) {
+	{"AgentIsCheckedFirst", "Races/Leases", "alice was deregistered", "Concurrency/NoLeaseSurvivesARacingDeregistration", func(b *broken) {
 		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
 			if _, err := b.sound.getAgent(agent); err != nil {
 				return ms.PartitionLease{}, err
@@ -103,7 +103,7 @@ var raceMutants = []raceMutant{
 			return b.sound.acquire(k, agent, d)
 		}
 	}},
-	{"CreateChecksFirst", "Races/CreateTopic", "another create came", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", func(b *broken) {
+	{"CreateChecksFirst", "Races/Topics", "another create came", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", func(b *broken) {
 		b.createTopic = func(t ms.Topic) (ms.Topic, error) {
 			if _, err := b.sound.getTopic(t.Name); err == nil {
 				return ms.Topic{}, ms.ErrAlreadyExists
@@ -112,7 +112,7 @@ var raceMutants = []raceMutant{
 			return b.sound.getTopic(t.Name)
 		}
 	}},
-	{"CreateWorksInSteps", "Races/CreateTopic", "another handle looked", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", func(b *broken) {
+	{"CreateWorksInSteps", "Races/Topics", "another handle looked", "Concurrency/OneCreateTopicWinsAndIsNeverSeenHalfMade", func(b *broken) {
 		b.createTopic = func(t ms.Topic) (ms.Topic, error) {
 			count := t.PartitionCount
 			t.PartitionCount = 1
@@ -122,7 +122,7 @@ var raceMutants = []raceMutant{
 			return b.sound.updateTopic(t.Name, ms.TopicUpdate{PartitionCount: &count})
 		}
 	}},
-	{"DeleteChecksFirst", "Races/DeleteTopic", "another delete came", "Concurrency/OneDeleteTopicWins", func(b *broken) {
+	{"DeleteChecksFirst", "Races/Topics", "another delete came", "Concurrency/OneDeleteTopicWins", func(b *broken) {
 		b.deleteTopic = func(name string) error {
 			if _, err := b.sound.getTopic(name); err != nil {
 				return err
@@ -131,7 +131,7 @@ var raceMutants = []raceMutant{
 			return nil
 		}
 	}},
-	{"AddressIsCheckedFirst", "Races/FirstRegistration", "bob took the address", "Concurrency/OneAgentWinsAnAddress", func(b *broken) {
+	{"AddressIsCheckedFirst", "Races/Agents", "bob took the address", "Concurrency/OneAgentWinsAnAddress", func(b *broken) {
 		b.register = func(a ms.AgentInfo) error {
 			if len(b.rivals(a, ms.AgentFilter{})) > 0 {
 				return ms.ErrConflict
@@ -142,7 +142,7 @@ var raceMutants = []raceMutant{
 			return nil
 		}
 	}},
-	{"OverlapIsCheckedFirst", "Races/AddSegmentUnfenced", "an unfenced caller adds segment 25-34", "Concurrency/OneOfOverlappingSegmentsWins", func(b *broken) {
+	{"OverlapIsCheckedFirst", "Races/Segments", "an unfenced caller adds segment 25-34", "Concurrency/OneOfOverlappingSegmentsWins", func(b *broken) {
 		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if next := harness.Known(b.sound.listSegments(s.Topic, s.Partition, s.BaseOffset, 1)); len(next) > 0 && next[0].BaseOffset <= s.EndOffset {
 				return b.sound.addSegment(s, f)
@@ -153,7 +153,7 @@ var raceMutants = []raceMutant{
 			return nil
 		}
 	}},
-	{"WatermarkIsReadAndThenWritten", "Races/UpdateHighWatermarkUnfenced", "an unfenced caller raises the watermark to 30", "Concurrency/HighestWatermarkWins", func(b *broken) {
+	{"WatermarkIsReadAndThenWritten", "Races/Watermarks", "an unfenced caller raises the watermark to 30", "Concurrency/HighestWatermarkWins", func(b *broken) {
 		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
 			key := ms.LeaseKey{Topic: topic, Partition: id}
 			highest := max(to, b.notes.get(key))
@@ -178,7 +178,7 @@ var raceMutants = []raceMutant{
 			return b.sound.deleteTopic(name)
 		}
 	}},
-	{"TrimCountsFirst", "Races/DeleteSegmentsBeforeUnfenced", "an unfenced caller deletes the segments", "Concurrency/RacingDeletesCountEachSegmentOnce", func(b *broken) {
+	{"TrimCountsFirst", "Races/Segments", "an unfenced caller deletes the segments", "Concurrency/RacingDeletesCountEachSegmentOnce", func(b *broken) {
 		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 			all := harness.Known(b.sound.listSegments(topic, id, 0, 0))
 			return len(harness.Where(all, func(s ms.SegmentInfo) bool { return s.EndOffset < before })), harness.ErrOf(b.sound.trim(topic, id, before, f))
@@ -190,7 +190,7 @@ var raceMutants = []raceMutant{
 			return b.sound.updateTopic(name, u)
 		}
 	}},
-	{"CommitOutlivesARacingDelete", "Races/CommitOffsetUnfenced", "the topic was deleted", "Concurrency/NoWriteSurvivesARacingDeleteTopic", func(b *broken) {
+	{"CommitOutlivesARacingDelete", "Races/Offsets", "the topic was deleted", "Concurrency/NoWriteSurvivesARacingDeleteTopic", func(b *broken) {
 		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
 			if _, err := b.sound.getTopic(o.Topic); err != nil {
 				return err
@@ -209,7 +209,7 @@ var raceMutants = []raceMutant{
 			return got, err
 		}
 	}},
-	{"ReplacingAnAgentLeavesAGap", "Races/Heartbeat", "alice", "Concurrency/ListHoldsAllThatWasThereThroughout", func(b *broken) {
+	{"ReplacingAnAgentLeavesAGap", "Races/Agents", "alice", "Concurrency/ListHoldsAllThatWasThereThroughout", func(b *broken) {
 		b.register = func(a ms.AgentInfo) error {
 			if a.Address != "" {
 				_ = b.sound.deregister(a.ID)
@@ -217,7 +217,7 @@ var raceMutants = []raceMutant{
 			return b.sound.register(a)
 		}
 	}},
-	{"GuardForgetsTheTopicID", "Races/CommitOffset", "the topic was deleted and made anew", "", func(b *broken) {
+	{"GuardForgetsTheTopicID", "Races/Offsets", "the topic was deleted and made anew", "", func(b *broken) {
 		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
 			if b.stale(f) {
 				return ms.ErrFenced
@@ -228,7 +228,7 @@ var raceMutants = []raceMutant{
 			return b.sound.commit(o, f)
 		}
 	}},
-	{"GuardIsTheHolder", "Races/UpdateHighWatermark", "alice released and acquired again", "", func(b *broken) {
+	{"GuardIsTheHolder", "Races/Watermarks", "alice released and acquired again", "", func(b *broken) {
 		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
 			if read := b.newest(f.LeaseKey); read.Fence() == f {
 				if again := b.newest(f.LeaseKey); again.LeaderAgentID == read.LeaderAgentID && again.TopicID == f.TopicID {
@@ -238,7 +238,7 @@ var raceMutants = []raceMutant{
 			return b.sound.raise(topic, id, to, f)
 		}
 	}},
-	{"OnlyTheFirstStepOfATrimIsFenced", "Races/DeleteSegmentsBefore", "bob took over", "", func(b *broken) {
+	{"OnlyTheFirstStepOfATrimIsFenced", "Races/Segments", "bob took over", "", func(b *broken) {
 		b.trim = func(topic string, id int32, before int64, f ms.Fence) (int, error) {
 			first, err := b.sound.trim(topic, id, before/2, f)
 			if err != nil {
@@ -258,7 +258,7 @@ var raceMutants = []raceMutant{
 			return first + rest, err
 		}
 	}},
-	{"RenewalIsAConflictForAWrite", "Races/AddSegment", "alice renewed and released", "", func(b *broken) {
+	{"RenewalIsAConflictForAWrite", "Races/Segments", "alice renewed and released", "", func(b *broken) {
 		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			if read := b.newest(f.LeaseKey); read != b.newest(f.LeaseKey) {
 				return ms.ErrFenced
@@ -266,13 +266,13 @@ var raceMutants = []raceMutant{
 			return b.sound.addSegment(s, f)
 		}
 	}},
-	{"HeartbeatUndoesADeregistration", "Races/Heartbeat", "alice was deregistered", "", func(b *broken) {
+	{"HeartbeatUndoesADeregistration", "Races/Agents", "alice was deregistered", "", func(b *broken) {
 		b.register = func(a ms.AgentInfo) error {
 			a.StartedAt = cmp.Or(a.StartedAt, harness.Known(b.sound.getAgent(a.ID)).StartedAt)
 			return b.sound.register(a)
 		}
 	}},
-	{"EvictionIgnoresAHeartbeat", "Races/TakingAnAddress", "alice sent a heartbeat", "", func(b *broken) {
+	{"EvictionIgnoresAHeartbeat", "Races/Agents", "alice sent a heartbeat", "", func(b *broken) {
 		b.register = func(a ms.AgentInfo) error {
 			if len(b.rivals(a, ms.AgentFilter{})) == 0 {
 				b.evict(a)
@@ -280,7 +280,7 @@ var raceMutants = []raceMutant{
 			return b.sound.register(a)
 		}
 	}},
-	{"DeregistrationEndsTheNextTerm", "Races/Deregistration", "bob took over", "", func(b *broken) {
+	{"DeregistrationEndsTheNextTerm", "Races/Agents", "bob took over", "", func(b *broken) {
 		b.deregister = func(id string) error {
 			for _, l := range harness.Known(b.sound.listLeases(ms.LeaseFilter{AgentID: id})) {
 				_ = b.sound.release(b.newest(l.LeaseKey))
@@ -288,19 +288,19 @@ var raceMutants = []raceMutant{
 			return b.sound.deregister(id)
 		}
 	}},
-	{"SweepTakesTheNextTopicsSegments", "Races/DeleteTopic", "the topic was made anew and written to", "", func(b *broken) {
+	{"SweepTakesTheNextTopicsSegments", "Races/Topics", "the topic was made anew and written to", "", func(b *broken) {
 		b.deleteTopic = func(name string) error {
 			defer func() { _, _ = b.sound.trim(name, 0, math.MaxInt64, ms.Unfenced) }()
 			return b.sound.deleteTopic(name)
 		}
 	}},
-	{"WatermarkIsReadAfterTheTopic", "Races/GetPartition", "the topic was deleted", "", func(b *broken) {
+	{"WatermarkIsReadAfterTheTopic", "Races/Reads", "the topic was deleted", "", func(b *broken) {
 		b.getPartition = func(topic string, id int32) (ms.Partition, error) {
 			_, err := b.sound.getTopic(topic)
 			return ms.Partition{Topic: topic, ID: id, HighWatermark: harness.Known(b.sound.getPartition(topic, id)).HighWatermark}, err
 		}
 	}},
-	{"ListSkipsAnAgentThatChanges", "Races/ListAgents", "alice moved", "", func(b *broken) {
+	{"ListSkipsAnAgentThatChanges", "Races/Reads", "alice moved", "", func(b *broken) {
 		b.listAgents = func(f ms.AgentFilter) ([]ms.AgentInfo, error) {
 			all, err := b.sound.listAgents(f)
 			return harness.Where(all, func(a ms.AgentInfo) bool { return harness.Known(b.sound.getAgent(a.ID)).Address == a.Address }), err

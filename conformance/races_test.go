@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -21,8 +22,7 @@ import (
 func requireCaught(t *testing.T, dsn, caughtBy, phrase string) {
 	result := verdictAt(t, dsn, caughtBy)
 	require.Equal(t, Failed, result.Outcome, "%s %s", caughtBy, result.Message)
-	headline, _, _ := strings.Cut(result.Message, "\n")
-	require.Contains(t, headline, "; "+phrase, result.Message)
+	require.Regexp(t, "; "+regexp.QuoteMeta(phrase)+".*; let go", result.Message)
 }
 
 func TestOrderedRacesCatchEveryRaceMutant(t *testing.T) {
@@ -61,41 +61,41 @@ func resentWrite(b *broken, call func() error) error {
 }
 
 var resendMutants = []mutant{
-	{"CommitIsResent", "LostReplies/CommitOffset", "alice commits offset 30", func(b *broken) {
+	{"CommitIsResent", "LostReplies/Offsets", "alice commits offset 30", func(b *broken) {
 		b.commit = func(o ms.ConsumerOffset, f ms.Fence) error {
 			return resentWrite(b, func() error { return b.sound.commit(o, f) })
 		}
 	}},
-	{"AppliedWatermarkIsReportedFenced", "LostReplies/UpdateHighWatermark", "bob took over", func(b *broken) {
+	{"AppliedWatermarkIsReportedFenced", "LostReplies/Watermarks", "bob took over", func(b *broken) {
 		b.raise = func(topic string, id int32, to int64, f ms.Fence) error {
 			return resentWrite(b, func() error { return b.sound.raise(topic, id, to, f) })
 		}
 	}},
-	{"SegmentIsResent", "LostReplies/AddSegment", "alice deletes the segments", func(b *broken) {
+	{"SegmentIsResent", "LostReplies/Segments", "alice deletes the segments", func(b *broken) {
 		b.addSegment = func(s ms.SegmentInfo, f ms.Fence) error {
 			return resentWrite(b, func() error { return b.sound.addSegment(s, f) })
 		}
 	}},
-	{"AcquireIsResent", "LostReplies/Grant", "the lease was released", func(b *broken) {
+	{"AcquireIsResent", "LostReplies/Leases", "the lease was released", func(b *broken) {
 		b.acquire = func(k ms.LeaseKey, agent string, d time.Duration) (ms.PartitionLease, error) {
 			return resent(b, func() (ms.PartitionLease, error) { return b.sound.acquire(k, agent, d) })
 		}
 	}},
-	{"BatchIsResent", "LostReplies/BatchGrant", "a lease was released", func(b *broken) {
+	{"BatchIsResent", "LostReplies/LeaseBatches", "a lease was released", func(b *broken) {
 		b.batch = func(keys []ms.LeaseKey, agent string, d time.Duration) ([]ms.PartitionLease, error) {
 			return resent(b, func() ([]ms.PartitionLease, error) { return b.sound.batch(keys, agent, d) })
 		}
 	}},
-	{"HeartbeatIsResent", "LostReplies/Heartbeat", "alice was deregistered", func(b *broken) {
+	{"HeartbeatIsResent", "LostReplies/Agents", "alice was deregistered", func(b *broken) {
 		b.register = func(a ms.AgentInfo) error { return resentWrite(b, func() error { return b.sound.register(a) }) }
 	}},
-	{"DeregistrationIsResent", "LostReplies/Deregistration", "alice registered anew", func(b *broken) {
+	{"DeregistrationIsResent", "LostReplies/Agents", "alice registered anew", func(b *broken) {
 		b.deregister = func(id string) error { return resentWrite(b, func() error { return b.sound.deregister(id) }) }
 	}},
-	{"GroupDeletionIsResent", "LostReplies/DeleteConsumerGroup", "another offset was committed", func(b *broken) {
+	{"GroupDeletionIsResent", "LostReplies/Offsets", "another offset was committed", func(b *broken) {
 		b.deleteGroup = func(group string) error { return resentWrite(b, func() error { return b.sound.deleteGroup(group) }) }
 	}},
-	{"CreateIsResent", "LostReplies/CreateTopic", "the topic was deleted", func(b *broken) {
+	{"CreateIsResent", "LostReplies/Topics", "the topic was deleted", func(b *broken) {
 		b.createTopic = func(t ms.Topic) (ms.Topic, error) {
 			return resent(b, func() (ms.Topic, error) { return b.sound.createTopic(t) })
 		}
@@ -105,7 +105,7 @@ var resendMutants = []mutant{
 			return resent(b, func() (ms.Topic, error) { return b.sound.updateTopic(name, u) })
 		}
 	}},
-	{"DeleteIsResent", "LostReplies/DeleteTopic", "the topic was made anew", func(b *broken) {
+	{"DeleteIsResent", "LostReplies/Topics", "the topic was made anew", func(b *broken) {
 		b.deleteTopic = func(name string) error { return resentWrite(b, func() error { return b.sound.deleteTopic(name) }) }
 	}},
 }
@@ -172,11 +172,11 @@ func TestASoundStoreWithRandomDelaysPassesTheRacingSubjects(t *testing.T) {
 	cases := map[string][]harness.Case{
 		"Races": races.RaceCases, "LostReplies": races.LostReplyCases, "Linearizability": model.LinearizabilityCases,
 	}
-	optional := slices.Concat(races.OptionalContests(), races.BaseEpochContests(), races.RestoredTopicContests())
+	optional := harness.List("Sessions", "DeleteOffsets", "Placement", "BaseEpoch", "ReusedTopicID")
 	for subject, all := range cases {
 		require.NoError(t, harness.InParallel(len(all), 8, func(i int) error {
 			result := verdictAt(t, wiredDSN(t, delayed), subject+"/"+all[i].Name)
-			isOptional := slices.ContainsFunc(optional, func(c races.Contest) bool { return c.Name == all[i].Name })
+			isOptional := slices.Contains(optional, all[i].Name)
 			if !isOptional || !strings.HasPrefix(result.Message, harness.NotCheckedPrefix+"the backend ") {
 				assert.Equal(t, Passed, result.Outcome, "%s/%s: %s", subject, all[i].Name, result.Message)
 			}

@@ -32,29 +32,29 @@ type mutant struct {
 
 var raceMutants = []mutant{
 	// Check, then write.
-	{"WatermarkFenceIsNotGuarded", unguarded(watermarkWrite, leases), "Races/UpdateHighWatermark", "bob took over", nil},
-	{"SegmentFenceIsNotGuarded", unguarded(segmentWrite, leases), "Races/AddSegment", "bob took over", nil},
-	{"TrimFenceIsNotGuarded", unguarded(trim, leases), "Races/DeleteSegmentsBefore", "bob took over", nil},
-	{"CommitFenceIsNotGuarded", unguarded(commit, leases), "Races/CommitOffset", "bob took over", nil},
-	{"ReleaseIsNotGuarded", unguarded(release, leases), "Races/Release", "bob took over", nil},
-	{"AcquireIsNotGuarded", unguarded(acquire, leases), "Races/Grant", "bob acquired", nil},
+	{"WatermarkFenceIsNotGuarded", unguarded(watermarkWrite, leases), "Races/Watermarks", "bob took over", nil},
+	{"SegmentFenceIsNotGuarded", unguarded(segmentWrite, leases), "Races/Segments", "bob took over", nil},
+	{"TrimFenceIsNotGuarded", unguarded(trim, leases), "Races/Segments", "bob took over", nil},
+	{"CommitFenceIsNotGuarded", unguarded(commit, leases), "Races/Offsets", "bob took over", nil},
+	{"ReleaseIsNotGuarded", unguarded(release, leases), "Races/Leases", "bob took over", nil},
+	{"AcquireIsNotGuarded", unguarded(acquire, leases), "Races/Leases", "bob acquired", nil},
 	// A guard that can match again.
-	{"CommitIsGuardedByVersion", guardedByVersion(commit), "Races/CommitOffset", "deleted and made anew", nil},
-	{"ReleaseIsGuardedByVersion", guardedByVersion(release), "Races/Release", "deleted and made anew", nil},
-	{"SegmentIsGuardedByTheEpochsValue", guardedByEpoch(segmentWrite), "Races/AddSegment", "deleted and made anew", nil},
-	{"AcquireAcceptsAnyTopicOfTheName", intercept(weakened(acquire, requireOnlyThatTheTopicExists)), "Races/Grant", "deleted and made anew", nil},
+	{"CommitIsGuardedByVersion", guardedByVersion(commit), "Races/Offsets", "deleted and made anew", nil},
+	{"ReleaseIsGuardedByVersion", guardedByVersion(release), "Races/Leases", "deleted and made anew", nil},
+	{"SegmentIsGuardedByTheEpochsValue", guardedByEpoch(segmentWrite), "Races/Segments", "deleted and made anew", nil},
+	{"AcquireAcceptsAnyTopicOfTheName", intercept(weakened(acquire, requireOnlyThatTheTopicExists)), "Races/Leases", "deleted and made anew", nil},
 	// Any two writes that race.
-	{"HeartbeatIsAPlainPut", unguarded(heartbeat, agents), "Races/Heartbeat", "alice was deregistered", nil},
-	{"AddressIsNotGuarded", unguarded(heartbeat, addresses), "Races/FirstRegistration", "bob took the address", nil},
-	{"EvictionIsNotGuarded", evictionIsUnguarded, "Races/TakingAnAddress", "alice sent a heartbeat", nil},
-	{"WatermarkIsAPlainPut", unguarded(watermarkWrite, partitions), "Races/UpdateHighWatermark", "watermark to 30", nil},
-	{"OverlapIsNotGuarded", unguarded(segmentWrite, segments), "Races/AddSegmentUnfenced", "adds segment 25-34", nil},
-	{"TopicIsAPlainPut", unguarded(topicWrite, topics), "Races/CreateTopic", "another create came", nil},
-	{"CommitOutlivesItsTopic", unguarded(commit, topics), "Races/CommitOffsetUnfenced", "the topic was deleted", nil},
+	{"HeartbeatIsAPlainPut", unguarded(heartbeat, agents), "Races/Agents", "alice was deregistered", nil},
+	{"AddressIsNotGuarded", unguarded(heartbeat, addresses), "Races/Agents", "bob took the address", nil},
+	{"EvictionIsNotGuarded", evictionIsUnguarded, "Races/Agents", "alice sent a heartbeat", nil},
+	{"WatermarkIsAPlainPut", unguarded(watermarkWrite, partitions), "Races/Watermarks", "watermark to 30", nil},
+	{"OverlapIsNotGuarded", unguarded(segmentWrite, segments), "Races/Segments", "adds segment 25-34", nil},
+	{"TopicIsAPlainPut", unguarded(topicWrite, topics), "Races/Topics", "another create came", nil},
+	{"CommitOutlivesItsTopic", unguarded(commit, topics), "Races/Offsets", "the topic was deleted", nil},
 	// Lost replies.
-	{"CommitIsResent", afterABrokenConnection(commit, request.send), "LostReplies/CommitOffset", "commits offset 30", nil},
-	{"DeleteTopicStartsOver", afterABrokenConnection(topicDeletion, assumeItLostARace), "LostReplies/DeleteTopic", "the topic was made anew", nil},
-	{"HeartbeatStartsOver", afterABrokenConnection(heartbeat, assumeItLostARace), "LostReplies/Heartbeat", "alice was deregistered", nil},
+	{"CommitIsResent", afterABrokenConnection(commit, request.send), "LostReplies/Offsets", "commits offset 30", nil},
+	{"DeleteTopicStartsOver", afterABrokenConnection(topicDeletion, assumeItLostARace), "LostReplies/Topics", "the topic was made anew", nil},
+	{"HeartbeatStartsOver", afterABrokenConnection(heartbeat, assumeItLostARace), "LostReplies/Agents", "alice was deregistered", nil},
 }
 
 var otherMutants = []mutant{

@@ -17,25 +17,28 @@ import (
 // reading by which the call may judge.
 type arena struct {
 	*Harness
-	contest     Contest
 	gate        gate.Gate
 	held, rival handle
 	// networked says that the gate is in a proxy. Otherwise it is in the held call's clock and context.
 	networked bool
-	locks     *lockDetector
 	trials    int
 	// origin is where the clocks stand as a trial begins.
 	origin time.Duration
-	// enrolled holds the registrations of the agents that serve all the trials that leave them alone.
+
+	// contest is the one being played, and contests counts those so far.
+	contest  Contest
+	contests int
+	locks    *lockDetector
+	// enrolled holds the registrations of the agents that serve all the contest's trials that leave them alone.
 	enrolled map[string]performed
 }
 
 // trialSpan is more than any trial moves a clock, so that none ever goes back.
 const trialSpan = 3 * time.Hour
 
-func newArena(h *Harness, c Contest) *arena {
+func newArena(h *Harness) *arena {
 	h.Helper()
-	a := &arena{Harness: h, contest: c, enrolled: map[string]performed{}}
+	a := &arena{Harness: h}
 	p, dsn, whyNot := h.Proxied()
 	a.networked = p != nil
 	switch {
@@ -51,13 +54,17 @@ func newArena(h *Harness, c Contest) *arena {
 		return a.held.now()
 	}))
 	a.rival.store = h.Open(metastore.WithClock(a.rival.now))
-	a.locks = newLockDetector(a)
-	for _, needed := range List(c.needs, AbilityFor(c.method)) {
-		if needed != nil {
-			h.Needs(needed)
-		}
-	}
 	return a
+}
+
+// begin starts a contest. The records of earlier ones stay in the store, under other names.
+func (a *arena) begin(c Contest) {
+	a.Helper()
+	if needed := c.ability(); needed != nil {
+		a.Needs(needed)
+	}
+	a.contest, a.locks, a.enrolled = c, newLockDetector(a), map[string]performed{}
+	a.contests++
 }
 
 func (a *arena) step() {
@@ -83,11 +90,11 @@ func (a *arena) newActor(touched scope) *actor {
 	a.trials++
 	names := map[string]string{}
 	for _, role := range List(Orders, Billing, Alice, Bob, Carol, Dave, Home, Office) {
-		names[role] = fmt.Sprintf("%s-%03d", role, a.trials)
+		names[role] = fmt.Sprintf("%s-%04d", role, a.trials)
 	}
 	for role, record := range map[string]scope{Alice: aliceRecord, Bob: bobRecord} {
 		if touched&record == 0 {
-			names[role] = role + "-all" // as long as the others, so that requests keep their sizes
+			names[role] = fmt.Sprintf("%s-c%03d", role, a.contests) // as long as the others, so that requests keep their sizes
 		}
 	}
 	a.origin += trialSpan

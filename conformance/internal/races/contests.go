@@ -18,8 +18,8 @@ const (
 )
 
 var contests = withExamples(slices.Concat(
-	writeContests(), leaseContests(), agentContests(), topicContests(), readContests(), OptionalContests(), logContests(),
-	BaseEpochContests(), RestoredTopicContests(),
+	writeContests(), leaseContests(), agentContests(), topicContests(), readContests(), optionalContests(), logContests(),
+	baseEpochContests(), restoredTopicContests(),
 ))
 
 // founded is a setup that starts with alice, bob and the topic.

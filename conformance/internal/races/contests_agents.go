@@ -15,7 +15,8 @@ func agentContests() []Contest {
 	evicted := against("bob took the address from stale alice", both|leaseRecords, evicts(Bob, Home))
 	moved := against("alice moved", addressRecords, registers(Alice, Office, "b").after(2*soon))
 	return []Contest{{
-		Name: "FirstRegistration", method: method,
+		// A first registration.
+		inCase: "Agents", method: method,
 		rule:  "an address belongs to one agent, and an agent has one registration",
 		setup: List(createsTopic(2)), call: registers(Alice, Home, "a").after(soon), touches: aliceRecord,
 		rivals: List(
@@ -24,25 +25,27 @@ func agentContests() []Contest {
 				registers(Alice, Office, ""), acquires(Alice, Leader, TTL))),
 		afterLoss: List(against("alice was deregistered", addressRecords, deregisters(Alice))),
 	}, {
-		Name: "Heartbeat", method: method, rule: "a heartbeat is atomic, and never undoes a deregistration",
+		inCase: "Agents", method: method, rule: "a heartbeat is atomic, and never undoes a deregistration",
 		setup: settled, call: registers(Alice, Home, "a").after(soon), touches: aliceRecord,
 		rivals: List(gone, anew, evicted, moved,
 			against("alice acquired", leaseRecords, acquires(Alice, LeaderOf(1), TTL))),
 		afterLoss: List(gone, moved),
 	}, {
-		Name: "HeartbeatWithoutAddress", method: method, rule: "a heartbeat is atomic, and never undoes a deregistration",
+		// A heartbeat with no address.
+		inCase: "Agents", method: method, rule: "a heartbeat is atomic, and never undoes a deregistration",
 		setup: List(enrols(Alice), createsTopic(2), acquires(Alice, Leader, time.Hour)),
 		call:  registers(Alice, "", "a").after(soon), touches: aliceRecord,
 		rivals: List(gone, rejoining(LeaderOf(1))),
 	}, {
-		Name: "ChangeOfAddress", method: method, rule: "an address belongs to one agent",
+		// A change of address.
+		inCase: "Agents", method: method, rule: "an address belongs to one agent",
 		setup: settled[:1], call: registers(Alice, Office, "a").after(soon), touches: aliceRecord,
 		rivals: List(
 			against("bob took the new address", both, registers(Bob, Office, "")),
 			against("bob took the old address from stale alice", both, evicts(Bob, Home)),
 			against("alice was deregistered", addressRecords, deregisters(Alice))),
 	}, {
-		Name: "TakingAnAddress", method: method, rule: "only a stale agent loses its address, and is then deregistered",
+		inCase: "Agents", method: method, rule: "only a stale agent loses its address, and is then deregistered",
 		setup: settled, call: evicts(Bob, Home), touches: aliceRecord | bobRecord, cascades: true, scans: true,
 		rivals: List(
 			against("alice sent a heartbeat", leaseRecords|addressRecords, registers(Alice, Home, "a").after(stale)),
@@ -54,7 +57,7 @@ func agentContests() []Contest {
 		afterLoss: List(against("bob left and alice came back", 0, deregisters(Bob),
 			registers(Alice, Home, "").after(stale))),
 	}, {
-		Name: "Deregistration", method: "DeregisterAgent",
+		inCase: "Agents", method: "DeregisterAgent",
 		rule:  "deregistering ends the agent's leases, even those of racing calls, and no others",
 		setup: append(List(enrols(Bob)), settled...), call: deregisters(Alice).after(soon),
 		touches: aliceRecord | leaseRecords, cascades: true, scans: true,

@@ -27,44 +27,43 @@ func restoresTopic() action {
 	})
 }
 
-// BaseEpochContests are those of RaiseBaseEpoch.
-func BaseEpochContests() []Contest {
+// baseEpochContests are those of RaiseBaseEpoch.
+func baseEpochContests() []Contest {
 	const rule = "a grant either is visible when a raise returns, or has an epoch above its base"
 	leased, raised := founded(acquires(Alice, Leader, TTL)), List(clash(raisesBase(100)))
 	return []Contest{{
-		Name: "GrantAndRaise", method: "AcquirePartitionLease", rule: rule, needs: EpochRaiser,
+		inCase: "BaseEpoch", method: "AcquirePartitionLease", rule: rule, needs: EpochRaiser,
 		setup: leased, call: acquires(Bob, Consumer, time.Hour), touches: leaseRecords, rivals: raised,
 	}, {
-		Name: "TakeoverAndRaise", method: "AcquirePartitionLease", rule: rule, needs: EpochRaiser,
+		inCase: "BaseEpoch", method: "AcquirePartitionLease", rule: rule, needs: EpochRaiser,
 		setup: leased, call: acquires(Bob, Leader, time.Hour).after(TTL), touches: leaseRecords, rivals: raised,
 	}, {
-		Name: "BatchGrantAndRaise", method: "AcquirePartitionLeases", rule: rule, needs: EpochRaiser,
+		inCase: "BaseEpoch", method: "AcquirePartitionLeases", rule: rule, needs: EpochRaiser,
 		setup: leased, call: acquiresBatch(Bob, time.Hour, Leader, Consumer).after(TTL), touches: leaseRecords,
 		rivals: raised,
 	}, {
-		Name: "RaiseBaseEpoch", method: "RaiseBaseEpoch", rule: "a raise is atomic, and never lowers BaseEpoch",
+		inCase: "BaseEpoch", method: "RaiseBaseEpoch", rule: "a raise is atomic, and never lowers BaseEpoch",
 		setup: leased, call: raisesBase(100), touches: topicRecord,
 		rivals: List(clash(raisesBase(200)), deletion(),
 			against("the topic was deleted and made anew", 0, deletesTopic(), createsTopic(2))),
 	}}
 }
 
-// RestoredTopicContests are those of a topic that is restored under its old ID.
-func RestoredTopicContests() []Contest {
+// restoredTopicContests are those of a topic that is restored under its old ID.
+func restoredTopicContests() []Contest {
 	const rule = "nothing of a deleted topic reaches one that is restored under its ID"
 	leased := founded(acquires(Alice, Leader, TTL), acquires(Alice, Consumer, TTL))
 	restored := List(against("the topic was deleted and restored", 0, deletesTopic(), restoresTopic()))
 	refilled := against("the topic was restored and written to", partitionRecords|segmentRecords|offsetRecords|leaseRecords,
 		restoresTopic(), raises(Nobody, 10), adds(Nobody, 0, 9), commits(Nobody, 10), acquires(Bob, LeaderOf(1), TTL))
 	all := []Contest{
-		{Name: "CommitOffset", call: commits(Alice, 20), touches: offsetRecords, rivals: restored},
-		{Name: "AddSegment", call: adds(Alice, 0, 9), touches: segmentRecords, rivals: restored},
-		{Name: "AcquirePartitionLease", call: acquires(Bob, LeaderOf(1), TTL), touches: leaseRecords, rivals: restored},
-		{Name: "DeleteTopic", call: deletesTopic(), touches: topicRecord, cascades: true, rivals: List(refilled)},
+		{method: "CommitOffset", call: commits(Alice, 20), touches: offsetRecords, rivals: restored},
+		{method: "AddSegment", call: adds(Alice, 0, 9), touches: segmentRecords, rivals: restored},
+		{method: "AcquirePartitionLease", call: acquires(Bob, LeaderOf(1), TTL), touches: leaseRecords, rivals: restored},
+		{method: "DeleteTopic", call: deletesTopic(), touches: topicRecord, cascades: true, rivals: List(refilled)},
 	}
 	for i, c := range all {
-		c.Name, c.method = "ReusedTopicIDAnd"+c.Name, c.Name
-		c.rule, c.setup, c.needs = rule, leased, ReusableTopicIDs
+		c.inCase, c.rule, c.setup, c.needs = "ReusedTopicID", rule, leased, ReusableTopicIDs
 		all[i] = c
 	}
 	return all

@@ -32,7 +32,7 @@ func ExampleContest(o op.Operation) Contest {
 	first := against("bob took over", 0, takesOverExample(func(int) int { return 0 }))
 	last := against("bob took over the last key", 0, takesOverExample(func(n int) int { return n - 1 }))
 	return Contest{
-		Name: string(o.Name), method: string(o.Name), rule: "each write checks its fence and its topic atomically",
+		inCase: string(o.Name), method: string(o.Name), rule: "each write checks its fence and its topic atomically",
 		setup:   List(enrols(Alice), enrols(Bob), createsTopic(3), prepares),
 		call:    onContents(string(o.Name), func(a *actor) op.Call { return a.example.Call }),
 		touches: exampleRecords, rivals: List(first, last, deletion()), afterLoss: List(first),

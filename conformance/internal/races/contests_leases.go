@@ -13,12 +13,12 @@ func leaseContests() (all []Contest) {
 	leaving.afterwards = List(enrols(Alice))
 	returning := against("alice was deregistered and registered anew", aliceRecord, deregisters(Alice), enrols(Alice))
 	for _, kind := range []struct {
-		suffix string
+		inCase string
 		key    metastore.LeaseKey
 		// write shares a record with the lease in some backends.
 		write   func(by string, at int64) action
 		written scope
-	}{{"", Leader, raises, partitionRecords}, {"ForAGroup", Consumer, commits, offsetRecords}} {
+	}{{"Leases", Leader, raises, partitionRecords}, {"GroupLeases", Consumer, commits, offsetRecords}} {
 		key := kind.key
 		free, own, bobs := founded(), founded(acquires(Alice, key, TTL)), founded(acquires(Bob, key, TTL))
 		call := acquires(Alice, key, time.Hour)
@@ -26,20 +26,23 @@ func leaseContests() (all []Contest) {
 		aliceToo := against("alice acquired for longer", 0, acquires(Alice, key, 2*time.Hour).after(soon))
 		released := against("the lease was released", 0, getsLease(key), releases(Alice, key))
 		family := List(Contest{
-			Name: "Grant", setup: free, call: call.after(soon),
+			// A grant.
+			setup: free, call: call.after(soon),
 			rivals: List(bobWins, deletion(), leaving, remake(free), returning, aliceToo,
 				against("bob acquired and released", 0, acquires(Bob, key, TTL), releases(Bob, key)),
 				against("an unfenced write came", kind.written, kind.write(Nobody, 20))),
 			afterLoss: List(released, against("bob took over", 0, acquires(Bob, key, TTL).after(2*time.Hour))),
 		}, Contest{
-			Name: "Renewal", setup: own, call: call.after(soon),
+			// A renewal.
+			setup: own, call: call.after(soon),
 			rivals: List(takeover(key), against("the lease was released", 0, releases(Alice, key)), remake(own),
 				leaving, rejoining(key), aliceToo,
 				against("alice released and acquired again", 0, releases(Alice, key), acquires(Alice, key, TTL)),
 				against("alice wrote", kind.written, kind.write(Alice, 20))),
 			afterLoss: List(released),
 		}, Contest{
-			Name: "Takeover", setup: bobs, call: call.after(TTL),
+			// A takeover.
+			setup: bobs, call: call.after(TTL),
 			rivals: List(
 				against("bob renewed", 0, acquires(Bob, key, time.Hour).after(soon)),
 				against("bob wrote", kind.written, kind.write(Bob, 20)),
@@ -48,7 +51,7 @@ func leaseContests() (all []Contest) {
 				against("bob released", 0, releases(Bob, key))),
 			afterLoss: List(released),
 		}, Contest{
-			Name: "Release", method: "ReleasePartitionLease", rule: "a release ends the term that it names, and no other",
+			method: "ReleasePartitionLease", rule: "a release ends the term that it names, and no other",
 			setup: own, call: releases(Alice, key).after(soon),
 			rivals: List(takeover(key), remake(own), rejoining(key), deletion(), aliceToo,
 				against("alice wrote", kind.written, kind.write(Alice, 20))),
@@ -58,7 +61,8 @@ func leaseContests() (all []Contest) {
 			if c.method == "" {
 				c.method, c.rule = method, rule
 			}
-			if c.Name, c.touches = c.Name+kind.suffix, leaseRecords; key == Consumer {
+			c.inCase, c.touches = kind.inCase, leaseRecords
+			if key == Consumer {
 				// A group's lease meets the rivals that matter most, which each list starts with.
 				c.rivals, c.afterLoss = c.rivals[:3], nil
 			}
@@ -68,14 +72,14 @@ func leaseContests() (all []Contest) {
 	// The batch renews one key, is granted a second and takes a third over.
 	third := metastore.LeaseKey{Topic: Orders, Partition: 1, ConsumerGroup: Billing}
 	renewing, taking := founded(acquires(Alice, Leader, TTL)), founded(acquires(Bob, third, TTL))
-	batch := Contest{method: "AcquirePartitionLeases", rule: "a batch makes one compare-and-swap on each key",
-		touches: leaseRecords}
+	batch := Contest{inCase: "LeaseBatches", method: "AcquirePartitionLeases",
+		rule: "a batch makes one compare-and-swap on each key", touches: leaseRecords}
 	renewal, grant := batch, batch
-	renewal.Name, renewal.setup, renewal.call = "BatchRenewal", renewing, acquiresBatch(Alice, time.Hour, Leader, LeaderOf(1)).after(soon)
+	renewal.setup, renewal.call = renewing, acquiresBatch(Alice, time.Hour, Leader, LeaderOf(1)).after(soon)
 	renewal.rivals = List(takeover(Leader), against("the lease was released", 0, releases(Alice, Leader)),
 		remake(renewing), rejoining(Leader))
 	renewal.afterLoss = List(against("the lease was released", 0, releases(Alice, Leader)))
-	grant.Name, grant.setup, grant.call = "BatchGrant", taking, acquiresBatch(Alice, time.Hour, Leader, third).after(TTL)
+	grant.setup, grant.call = taking, acquiresBatch(Alice, time.Hour, Leader, third).after(TTL)
 	grant.rivals = List(
 		against("bob acquired the free key", 0, acquires(Bob, Leader, time.Hour)),
 		against("bob renewed", 0, acquires(Bob, third, time.Hour).after(soon)),

@@ -73,44 +73,46 @@ func logContests() []Contest {
 	// The same append leaves the held one nothing to do, and the merge then leaves it no room.
 	overtaken := against("the same segment was appended, and merged", 0, appends(Nobody, 10, 19), merges(Nobody, 0, 2))
 	all := []Contest{{
-		Name: "AppendSegment", method: "AppendSegment", rule: appendRule,
+		inCase: "LogAppends", method: "AppendSegment", rule: appendRule,
 		setup: logOf(Alice, 2), call: appends(Alice, 20, 29), touches: appended,
 		rivals: List(takeover(Leader), looked, remake(logOf(Alice, 2)), clash(appends(Alice, 20, 24)),
 			clash(raises(Alice, 50)), clash(merges(Alice, 0, 2))),
 		afterLoss: List(clash(trims(Alice, 30)), takeover(Leader)),
 	}, {
-		Name: "AppendSegmentUnfenced", method: "AppendSegment", rule: appendRule,
+		inCase: "LogAppends", method: "AppendSegment", rule: appendRule,
 		setup: logOf(Nobody, 1), call: appends(Nobody, 10, 19), touches: appended,
 		rivals: List(overtaken, clash(appends(Nobody, 20, 29)),
 			against("the log was trimmed", startRecord, trims(Nobody, 20)), deletion()),
 		afterLoss: List(clash(merges(Nobody, 0, 2))),
 	}, {
-		Name: "AppendSegmentForTheFirstTime", method: "AppendSegment", rule: appendRule,
+		// The first append to a partition.
+		inCase: "LogAppends", method: "AppendSegment", rule: appendRule,
 		setup: logOf(Alice, 0), call: appends(Alice, 0, 9), touches: appended,
 		rivals: List(takeover(Leader), clash(adds(Alice, 5, 14)), clash(raises(Alice, 5)), deletion()),
 	}, {
 		// Once the rival's segment is trimmed, only the watermark shows that its offsets were used.
-		Name: "AppendAtAWatermarkThatMoves", method: "AppendSegment",
+		inCase: "LogAppends", method: "AppendSegment",
 		rule:  "an append checks the watermark atomically with its write",
 		setup: logOf(Nobody, 1), call: appends(Nobody, 10, 19), touches: appended,
 		rivals: List(clash(raises(Nobody, 15)), clash(appends(Nobody, 10, 14), trims(Nobody, 15))),
 	}, {
-		Name: "AppendOfAStoredSegment", method: "AppendSegment", rule: appendRule,
+		// An append of a segment that is stored already.
+		inCase: "LogAppends", method: "AppendSegment", rule: appendRule,
 		setup: append(logOf(Alice, 0), adds(Alice, 0, 9)), call: appends(Alice, 0, 9), touches: appended,
 		rivals: List(takeover(Leader), clash(trims(Alice, 10)), clash(merges(Alice, 0, 1))),
 	}, {
-		Name: "AddSegmentToALog", method: "AddSegment", rule: "AddSegment is atomic",
+		inCase: "LogAppends", method: "AddSegment", rule: "AddSegment is atomic",
 		setup: logOf(Nobody, 1), call: adds(Nobody, 10, 19), touches: segmentRecords,
 		rivals: List(overtaken, against("an overlapping segment was appended", partitionRecords, appends(Nobody, 10, 24))),
 	}, {
-		Name: "ReplaceSegments", method: "ReplaceSegments", rule: replaceRule,
+		inCase: "LogCompaction", method: "ReplaceSegments", rule: replaceRule,
 		setup: logOf(Alice, 2), call: merges(Alice, 0, 2), touches: segmentRecords,
 		rivals: List(takeover(Leader), looked, remake(logOf(Alice, 2)), clash(merges(Alice, 0, 2)),
 			clash(merges(Alice, 10, 1)),
 			against("the next segment was appended", partitionRecords, appends(Alice, 20, 29))),
 		afterLoss: List(clash(trims(Alice, 20)), takeover(Leader)),
 	}, {
-		Name: "ReplaceSegmentsUnfenced", method: "ReplaceSegments", rule: replaceRule,
+		inCase: "LogCompaction", method: "ReplaceSegments", rule: replaceRule,
 		setup: logOf(Nobody, 3), call: merges(Nobody, 0, 2), touches: segmentRecords,
 		rivals: List(clash(merges(Nobody, 10, 2)), clash(merges(Nobody, 0, 1)),
 			against("the first old segment was trimmed", startRecord, trims(Nobody, 10)), deletion(),
@@ -118,31 +120,31 @@ func logContests() []Contest {
 				adds(Nobody, 1, 9), adds(Nobody, 10, 19), adds(Nobody, 20, 29))),
 		afterLoss: List(clash(mergesAgain(Nobody, 0, 2))),
 	}, {
-		Name: "TrimOfALog", method: "DeleteSegmentsBefore", rule: trimRule,
+		inCase: "LogCompaction", method: "DeleteSegmentsBefore", rule: trimRule,
 		setup: logOf(Alice, 2), call: trims(Alice, TrimmedTo), touches: trimmed,
 		rivals: List(takeover(Leader), remake(logOf(Alice, 2)), clash(merges(Alice, 0, 2)),
 			against("the next segment was appended", partitionRecords, appends(Alice, 20, 29))),
 		afterLoss: List(takeover(Leader)),
 	}, {
-		Name: "TrimOfALogUnfenced", method: "DeleteSegmentsBefore", rule: trimRule,
+		inCase: "LogCompaction", method: "DeleteSegmentsBefore", rule: trimRule,
 		setup: logOf(Nobody, 3), call: trims(Nobody, TrimmedTo), touches: trimmed,
 		rivals: List(clash(merges(Nobody, 10, 2)), clash(merges(Nobody, 0, 3)), clash(trims(Nobody, 30)), deletion()),
 	}, {
-		Name: "ListSegmentsOfALog", method: "ListSegments", rule: readRule,
+		inCase: "LogReads", method: "ListSegments", rule: readRule,
 		setup: logOf(Nobody, 3), call: listsSegments(),
 		rivals: List(clash(merges(Nobody, 0, 2)), clash(merges(Nobody, 10, 2)),
 			clash(appends(Nobody, 30, 39), merges(Nobody, 20, 2))),
 	}, {
-		Name: "FindSegmentForOffset", method: "FindSegmentForOffset", rule: readRule,
+		inCase: "LogReads", method: "FindSegmentForOffset", rule: readRule,
 		setup: logOf(Nobody, 3), call: findsSegment(15),
 		rivals: List(clash(merges(Nobody, 0, 2)), clash(merges(Nobody, 10, 2))),
 	}, {
-		Name: "WatermarkThenSegment", method: "GetPartition and FindSegmentForOffset",
+		inCase: "LogReads", method: "GetPartition and FindSegmentForOffset",
 		rule:  "whoever has seen a watermark finds its segment",
 		setup: logOf(Nobody, 1), call: tails(), touches: segmentRecords,
 		rivals: List(clash(appends(Nobody, 10, 19)), clash(appends(Nobody, 10, 19), merges(Nobody, 0, 2))),
 	}, {
-		Name: "StartOffset", method: "StartOffset", rule: "a start offset never falls, and goes with its topic",
+		inCase: "LogReads", method: "StartOffset", rule: "a start offset never falls, and goes with its topic",
 		setup: append(logOf(Nobody, 2), trims(Nobody, 10)), call: getsStartOffset(),
 		rivals: List(clash(trims(Nobody, 20)), clash(deletesTopic())),
 	}}

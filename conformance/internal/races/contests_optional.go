@@ -83,8 +83,8 @@ func pins(name string) action {
 	})
 }
 
-// OptionalContests are those of sessions, bulk writes and placement.
-func OptionalContests() []Contest {
+// optionalContests are those of sessions, bulk writes and placement.
+func optionalContests() []Contest {
 	inSession := List(startsSession(Alice, "s"), createsTopic(2), acquires(Alice, Leader, time.Hour), sees(Alice))
 	expired := against("alice was expired", leaseRecords|addressRecords, expires(Alice))
 	later := against("a later heartbeat came", 0, beats(Alice, "s", 3).after(2*soon))
@@ -94,12 +94,12 @@ func OptionalContests() []Contest {
 	leased, bare := founded(acquires(Alice, Leader, TTL)), List(createsTopic(2))
 	repinned := against("another pin came", 0, pins(Bob))
 	return []Contest{{
-		Name: "SessionHeartbeat", method: "RenewSession",
+		inCase: "Sessions", method: "RenewSession",
 		rule:  "a session's heartbeat checks its session and sequence atomically with its write",
 		setup: inSession, call: beats(Alice, "s", 2).after(soon), touches: aliceRecord,
 		rivals: List(expired, later, anew, rewritten), afterLoss: List(later, anew),
 	}, {
-		Name: "Expiry", method: "ExpireAgent",
+		inCase: "Sessions", method: "ExpireAgent",
 		rule:  "an expiry checks that the agent is unchanged atomically with its write",
 		setup: inSession, call: expires(Alice), touches: aliceRecord | leaseRecords, cascades: true, scans: true,
 		rivals: List(
@@ -108,29 +108,29 @@ func OptionalContests() []Contest {
 		afterLoss: List(against("alice came back with another session", 0, startsSession(Alice, "t"))),
 		repeated:  metastore.ErrConflict,
 	}, {
-		Name: "BulkRelease", method: "ReleasePartitionLeases",
+		inCase: "LeaseBatches", method: "ReleasePartitionLeases",
 		rule:  "a bulk release ends the terms that it names, and no others",
 		setup: leased, call: releasesInBulk(Alice, Leader).after(soon), touches: leaseRecords,
 		rivals: List(takeover(Leader), remake(leased), rejoining(Leader), deletion()), afterLoss: List(takeover(Leader)),
 	}, {
-		Name: "BulkReleaseOfALaterKey", method: "ReleasePartitionLeases",
+		inCase: "LeaseBatches", method: "ReleasePartitionLeases",
 		rule:  "a bulk release checks each of its terms atomically with its write",
 		setup: founded(acquires(Alice, Leader, time.Hour), acquires(Alice, LeaderOf(1), TTL)),
 		call:  releasesBoth(Alice).after(soon), touches: leaseRecords,
 		rivals: List(takeover(LeaderOf(1))),
 	}, {
-		Name: "DeleteConsumerOffsets", method: "DeleteConsumerOffsets",
+		inCase: "DeleteOffsets", method: "DeleteConsumerOffsets",
 		setup: List(createsTopic(2), commits(Nobody, 10)), call: deletesOffsets(), touches: offsetRecords,
 		afterLoss: List(against("another offset was committed", 0, commits(Nobody, 20))),
 	}, {
-		Name: "Drain", method: "SetDrain", call: drains(true), touches: drainRecord,
+		inCase: "Placement", method: "SetDrain", call: drains(true), touches: drainRecord,
 		afterLoss: List(against("the drain was removed", 0, drains(false))),
 	}, {
-		Name: "SegmentRun", method: "AddSegments", rule: "a run's fence and overlaps are checked atomically with its write",
+		inCase: "Segments", method: "AddSegments", rule: "a run's fence and overlaps are checked atomically with its write",
 		setup: leased, call: addsRun(Alice, 0, 9), touches: segmentRecords,
 		rivals: List(takeover(Leader), clash(adds(Alice, 5, 14)), deletion()), afterLoss: List(takeover(Leader)),
 	}, {
-		Name: "Pin", method: "SetPin", rule: "a pin is tied to the topic that it was written for",
+		inCase: "Placement", method: "SetPin", rule: "a pin is tied to the topic that it was written for",
 		setup: bare, call: pins(Alice), touches: pinRecords,
 		rivals: List(repinned, deletion(), remake(bare)), afterLoss: List(repinned),
 	}}

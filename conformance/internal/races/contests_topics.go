@@ -22,7 +22,7 @@ func topicContests() []Contest {
 	configures := updatesTopic(metastore.TopicUpdate{Config: map[string]string{"k": "v"}})
 	bare := List(createsTopic(2))
 	return []Contest{{
-		Name: "CreateTopic", method: "CreateTopic",
+		inCase: "Topics", method: "CreateTopic",
 		rule:  "one of racing creates succeeds, and nobody sees a half-made topic",
 		setup: List(enrols(Bob)), call: createsTopic(pastOneTransaction), touches: topicRecord | partitionRecords,
 		repeated: metastore.ErrAlreadyExists,
@@ -33,13 +33,13 @@ func topicContests() []Contest {
 		afterLoss: List(against("the topic was deleted", 0, deletesTopic()),
 			against("the watermark was raised", 0, raises(Nobody, 10))),
 	}, {
-		Name: "UpdateTopic", method: "UpdateTopic", rule: "an update is atomic, and leaves the other fields alone",
+		inCase: "UpdateTopic", method: "UpdateTopic", rule: "an update is atomic, and leaves the other fields alone",
 		setup: bare, call: configures, touches: topicRecord,
 		rivals: List(against("other fields were updated", 0, retains(time.Hour), grows(3)), deletion(), remake(bare)),
 		afterLoss: List(against("the same field was updated", 0,
 			updatesTopic(metastore.TopicUpdate{Config: map[string]string{}}))),
 	}, {
-		Name: "AddingPartitions", method: "UpdateTopic",
+		inCase: "UpdateTopic", method: "UpdateTopic",
 		rule:  "PartitionCount never falls, and each partition is made once",
 		setup: bare, call: grows(4), touches: topicRecord | partitionRecords,
 		rivals: List(
@@ -48,7 +48,7 @@ func topicContests() []Contest {
 			against("the watermark was raised", 0, raises(Nobody, 10)), deletion(), remake(bare)),
 		afterLoss: List(against("more were added", 0, grows(5))),
 	}, {
-		Name: "DeleteTopic", method: "DeleteTopic",
+		inCase: "Topics", method: "DeleteTopic",
 		rule:  "deleting a topic takes even what racing calls wrote, and nothing of the next topic",
 		setup: founded(acquires(Alice, Leader, TTL)), call: deletesTopic(), touches: topicRecord, cascades: true,
 		repeated: metastore.ErrNotFound,

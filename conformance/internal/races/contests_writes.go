@@ -11,29 +11,29 @@ import (
 // writeContests are the writes that take a fence, each with one and without.
 func writeContests() (all []Contest) {
 	for _, w := range []struct {
-		method  string
-		key     metastore.LeaseKey
-		touches scope
+		inCase, method string
+		key            metastore.LeaseKey
+		touches        scope
 		// earlier are writes of the kind before the race, and clashes those that a rival makes.
 		earlier func(by string) []action
 		write   func(by string) action
 		clashes func(by string) []action
 	}{
-		{"UpdateHighWatermark", Leader, partitionRecords,
+		{"Watermarks", "UpdateHighWatermark", Leader, partitionRecords,
 			func(by string) []action { return List(raises(by, 10)) },
 			func(by string) action { return raises(by, 20) },
 			func(by string) []action { return List(raises(by, 30), raises(by, 15)) }},
-		{"AddSegment", Leader, segmentRecords,
+		{"Segments", "AddSegment", Leader, segmentRecords,
 			func(by string) []action { return List(adds(by, 0, 9)) },
 			func(by string) action { return adds(by, 20, 29) },
 			func(by string) []action {
 				return List(trims(by, 30), adds(by, 25, 34), adds(by, 15, 24), adds(by, 20, 29), adds(by, 10, 19))
 			}},
-		{"DeleteSegmentsBefore", Leader, segmentRecords,
+		{"Segments", "DeleteSegmentsBefore", Leader, segmentRecords,
 			func(by string) []action { return List(adds(by, 0, 9), adds(by, 10, 19)) },
 			func(by string) action { return trims(by, TrimmedTo) },
 			func(by string) []action { return List(trims(by, 10), adds(by, 20, 29)) }},
-		{"CommitOffset", Consumer, offsetRecords,
+		{"Offsets", "CommitOffset", Consumer, offsetRecords,
 			func(by string) []action { return List(commits(by, 10)) },
 			func(by string) action { return commits(by, 20) },
 			func(by string) []action { return List(commits(by, 30), commits(by, 10), deletesGroup()) }},
@@ -50,7 +50,7 @@ func writeContests() (all []Contest) {
 		unfenced := founded(w.earlier(Nobody)...)
 		const rule = " checks its fence atomically with its write"
 		all = append(all, Contest{
-			Name: w.method, method: w.method, rule: w.method + rule, setup: fenced, call: w.write(Alice).after(soon),
+			inCase: w.inCase, method: w.method, rule: w.method + rule, setup: fenced, call: w.write(Alice).after(soon),
 			touches: w.touches,
 			rivals: List(
 				takeover(w.key), remake(fenced), clashing(Alice)[0],
@@ -62,7 +62,7 @@ func writeContests() (all []Contest) {
 			),
 			afterLoss: List(clashing(Alice)[0], takeover(w.key)),
 		}, Contest{
-			Name: w.method + "Unfenced", method: w.method, rule: w.method + " is atomic", setup: unfenced,
+			inCase: w.inCase, method: w.method, rule: w.method + " is atomic", setup: unfenced,
 			call: w.write(Nobody).after(soon), touches: w.touches,
 			rivals: append(clashing(Nobody), deletion(), remake(unfenced),
 				against("bob was granted the lease", leaseRecords, acquires(Bob, w.key, TTL))),
@@ -70,21 +70,21 @@ func writeContests() (all []Contest) {
 		})
 		if w.method != "DeleteSegmentsBefore" {
 			all = append(all, Contest{
-				Name: w.method + "ForTheFirstTime", method: w.method, rule: w.method + rule, setup: first,
+				inCase: w.inCase, method: w.method, rule: w.method + rule, setup: first,
 				call: w.write(Alice).after(soon), touches: w.touches,
 				rivals: List(takeover(w.key), deletion(), remake(first), clashing(Alice)[min(1, len(w.clashes(Alice))-2)]),
 			})
 		}
 	}
 	return append(all, Contest{
-		Name: "DeleteConsumerGroup", method: "DeleteConsumerGroup",
+		inCase: "Offsets", method: "DeleteConsumerGroup",
 		rule:  "deleting a group removes its offsets, and leaves its leases",
 		setup: founded(acquires(Alice, Consumer, TTL), commits(Alice, 10)), call: deletesGroup(),
 		touches: offsetRecords, cascades: true, scans: true,
 		rivals: List(against("alice committed", leaseRecords, commits(Alice, 20)), takeover(Consumer), deletion()),
 	}, Contest{
 		// A group of one offset goes at one moment, so the rival can see that the call has applied.
-		Name: "DeleteConsumerGroup", method: "DeleteConsumerGroup",
+		inCase: "Offsets", method: "DeleteConsumerGroup",
 		setup: List(createsTopic(2), commits(Nobody, 10)), call: deletesGroup(), touches: offsetRecords, scans: true,
 		afterLoss: List(against("another offset was committed", 0, commits(Nobody, 20))),
 	})

@@ -16,7 +16,8 @@ func longTrimIsFencedThroughout(h *Harness) {
 	for i := range int64(pastOneTransaction) {
 		setup = append(setup, adds(Nobody, i, i))
 	}
-	a := newArena(h, Contest{method: "DeleteSegmentsBefore", setup: setup})
+	a := newArena(h)
+	a.begin(Contest{method: "DeleteSegmentsBefore", setup: setup})
 	rival, _ := a.prepare(0, false)
 	for step, patient := 1, false; ; {
 		t := &trial{

@@ -1,6 +1,8 @@
 package races
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 
 	. "github.com/metastore/metastore/conformance/internal/harness"
@@ -21,10 +23,12 @@ func CasesOf(contests ...Contest) []Case {
 
 // Contest is a call, with the rivals that it races.
 type Contest struct {
-	Name, method, rule string
-	setup              []action
-	call               action
-	touches            scope
+	// inCase names the case that plays the contest. Related contests share one, since a store can cost more than a contest.
+	inCase       string
+	method, rule string
+	setup        []action
+	call         action
+	touches      scope
 	// rivals move while a request is held, and afterLoss while a reply is, which is then lost.
 	rivals, afterLoss []rival
 	// cascades marks a call that takes different keys at different moments.
@@ -46,46 +50,65 @@ type rival struct {
 	afterwards []action
 }
 
-func casesWith(all []Contest, rivalsOf func(Contest) []rival, check func(*Harness, Contest, []rival)) (cases []Case) {
-	for _, c := range all {
-		if rivals := rivalsOf(c); len(rivals) > 0 {
-			cases = append(cases, Case{Name: c.Name, Check: func(h *Harness) { check(h, c, rivals) }})
-		}
+// ability returns the one without which the contest cannot be played, or nil.
+func (c Contest) ability() *Ability { return cmp.Or(c.needs, AbilityFor(c.method)) }
+
+// casesWith returns cases that each play their contests in turn, and report every one that fails.
+func casesWith(all []Contest, rivalsOf func(Contest) []rival, play func(*arena, []rival) error) (cases []Case) {
+	for left := Where(all, func(c Contest) bool { return len(rivalsOf(c)) > 0 }); len(left) > 0; {
+		first := left[0]
+		isRelated := func(c Contest) bool { return c.inCase == first.inCase && c.ability() == first.ability() }
+		related := Where(left, isRelated)
+		left = slices.DeleteFunc(left, isRelated)
+		cases = append(cases, Case{Name: first.inCase, Check: func(h *Harness) {
+			a := newArena(h)
+			for _, c := range related {
+				a.begin(c)
+				if err := play(a, rivalsOf(c)); err != nil {
+					h.Errorf("%v\n", err)
+				}
+			}
+		}})
 	}
 	return cases
 }
 
-func holdEachStep(h *Harness, c Contest, rivals []rival) {
-	a := newArena(h, c)
+func holdEachStep(a *arena, rivals []rival) error {
 	a.stepSizes(false) // opens connections and prepares statements
 	warm, cold := a.stepSizes(true), a.stepSizes(false)
 	for _, r := range rivals {
 		for _, step := range stepsOf(warm) {
-			a.contend(r, place{gate.AtRequest, step, true}, warm[:step-1])
+			if err := a.contend(r, place{gate.AtRequest, step, true}, warm[:step-1]); err != nil {
+				return err
+			}
 		}
 		if slices.EqualFunc(warm, cold, gate.Alike) {
 			continue // the backend caches nothing for this call
 		}
 		// With nothing cached, a call that is held before its first step has not begun.
 		for _, step := range Where(stepsOf(cold), func(step int) bool { return step > 1 }) {
-			a.contend(r, place{gate.AtRequest, step, false}, cold[:step-1])
+			if err := a.contend(r, place{gate.AtRequest, step, false}, cold[:step-1]); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
-func loseEachReply(h *Harness, c Contest, rivals []rival) {
-	a := newArena(h, c)
+func loseEachReply(a *arena, rivals []rival) error {
 	if !a.networked {
-		_, _, whyNot := h.Proxied()
-		h.NotChecked(whyNot)
+		a.NotChecked(InProcessReason)
 	}
 	a.stepSizes(true) // opens connections and prepares statements
 	sizes := a.stepSizes(true)
 	for _, r := range rivals {
 		for _, step := range stepsOf(sizes) {
-			a.contend(r, place{gate.AtReply, step, true}, sizes[:step])
+			if err := a.contend(r, place{gate.AtReply, step, true}, sizes[:step]); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
 // stepSizes makes the call with no rival, and returns the size of each of its steps.
@@ -110,7 +133,7 @@ func stepsOf(sizes []int) (steps []int) {
 
 // contend runs a trial and judges it. It goes by the sizes of the steps before the place, and tries
 // again by their number alone if the call went another way than with no rival.
-func (a *arena) contend(r rival, at place, expected []int) {
+func (a *arena) contend(r rival, at place, expected []int) error {
 	a.Helper()
 	const tries = 3
 	for try, patient := 1, false; ; {
@@ -126,8 +149,7 @@ func (a *arena) contend(r rival, at place, expected []int) {
 			err = t.judge(a.Ctx, a.contest)
 		}
 		if err != nil {
-			a.Errorf("%s", a.report(t, r, err))
-			a.FailNow()
+			return errors.New(a.report(t, r, err))
 		}
 		if a.locks.mustRepeat(t) {
 			patient = true
@@ -136,7 +158,7 @@ func (a *arena) contend(r rival, at place, expected []int) {
 		// After a cut, strays are the new connection's. A held call that gave up has shown nothing.
 		onCourse := at.stop == gate.AtReply || t.hold.Strays() == 0 && t.held.result.Outcome != op.Unknown
 		if t.reached && onCourse || try > 1 {
-			return
+			return nil
 		}
 		try++
 		expected = slices.Repeat(List(gate.AnySize), len(expected))

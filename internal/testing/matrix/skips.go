@@ -18,11 +18,8 @@ var needNetwork = []string{"Faults/", "LostReplies/", "StaleReads/", "Leaks/Clos
 var needOptional = []string{
 	"Sessions/", "Notifications/", "Placement/", "Log/", "Leaks/CompactionLeavesNoKeys", "Leaks/EmptyTokenLeavesNoKeys",
 	"Queues/Append", "Queues/Replace", "Queues/Session", "Queues/ExpireAgent",
-	"Paging/OverAThousandPins", "LostReplies/Drain",
-	"Races/SessionHeartbeat", "Races/Expiry", "Races/Pin", "LostReplies/SessionHeartbeat", "LostReplies/Expiry", "LostReplies/Pin",
-	"Races/Append", "Races/ReplaceSegments", "Races/AddSegmentToALog", "Races/TrimOfALog", "Races/ListSegmentsOfALog",
-	"Races/FindSegmentForOffset", "Races/WatermarkThenSegment", "Races/StartOffset",
-	"LostReplies/Append", "LostReplies/ReplaceSegments", "LostReplies/TrimOfALog",
+	"Paging/OverAThousandPins", "Races/Sessions", "Races/Placement", "Races/Log", "Races/AppendSegments",
+	"LostReplies/Sessions", "LostReplies/Placement", "LostReplies/Log", "LostReplies/AppendSegments",
 }
 
 // expectedSkips has, by backend, the skips beside those of longWait and cluster, which every one has.
