@@ -63,7 +63,7 @@ WITH chosen AS (
   JOIN {schema}topics t ON t.name = k.topic AND NOT t.deleting AND t.partition_count > k.partition_id
   LEFT JOIN {schema}partition_leases l
     ON l.topic = k.topic AND l.consumer_group = k.consumer_group AND l.partition_id = k.partition_id
-  WHERE t.topic_id = k.topic_id AND coalesce(l.epoch, 0) = k.epoch AND coalesce(l.lease_expires_at, 0) = k.expires
+  WHERE t.topic_id = k.topic_id AND coalesce(l.epoch, 0) = k.epoch AND coalesce(l.lease_expires_at, 0) <= k.expires
     AND t.base_epoch < k.next_epoch
     AND EXISTS (SELECT 1 FROM {schema}agents WHERE agent_id = @agent AND incarnation = @incarnation)
 ), stored AS (

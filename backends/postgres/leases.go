@@ -90,7 +90,7 @@ WITH locked AS (
            FOR KEY SHARE {if_locked}) t,
   LATERAL (SELECT 1 FROM {schema}partition_leases l
            WHERE l.topic = k.topic AND l.consumer_group = k.consumer_group AND l.partition_id = k.partition_id
-             AND t.topic_id = k.topic_id AND l.epoch = k.epoch AND l.lease_expires_at = k.lease_expires_at
+             AND t.topic_id = k.topic_id AND l.epoch = k.epoch AND l.lease_expires_at <= k.lease_expires_at
            FOR UPDATE {if_locked}) l
   WHERE EXISTS (SELECT 1 FROM {schema}agents
                 WHERE agent_id = @agent AND incarnation = @incarnation AND {lock_timeout} FOR KEY SHARE)

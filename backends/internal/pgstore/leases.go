@@ -32,9 +32,9 @@ type LeaseStatements struct {
 	// InsertMissing gives each key that has a partition a row with epoch 0, unless it has a row. It
 	// is empty where Grant needs no row.
 	InsertMissing Locking
-	// Grant starts a term with the epoch in @next_epochs on each key whose topic_id, epoch and
-	// lease_expires_at are still those in @topic_ids, @epochs and @expiries, if the agent's
-	// incarnation is still @incarnation and the epoch is above the topic's base_epoch. It returns what Renew does.
+	// Grant starts a term with the epoch in @next_epochs on each key whose topic_id and epoch are still those in
+	// @topic_ids and @epochs, and whose lease_expires_at is no later than that in @expiries. The agent's incarnation
+	// must still be @incarnation, and the epoch above the topic's base_epoch. It returns what Renew does.
 	Grant Locking
 	// Release ends the term of each key whose fence is good. It has the arguments of groupArguments.
 	Release Statement
@@ -278,7 +278,8 @@ func grantArguments(caller driver.Incarnation, grants []grant) named {
 	for _, g := range grants {
 		keys, topicIDs = append(keys, g.last.LeaseKey), append(topicIDs, g.last.TopicID)
 		epochs, nextEpochs = append(epochs, g.last.Epoch), append(nextEpochs, g.epoch)
-		expiries = append(expiries, g.last.ExpiresAt.UnixMilli())
+		// A renewal that leaves the lease expired, as one on a slower clock may, does not stop the grant.
+		expiries = append(expiries, max(g.last.ExpiresAt.UnixMilli(), g.last.Now.UnixMilli()))
 	}
 	return withKeys(keys, named{
 		"topic_ids": topicIDs, "epochs": epochs, "expiries": expiries, "next_epochs": nextEpochs, "incarnation": int64(caller),

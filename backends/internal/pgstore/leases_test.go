@@ -2,6 +2,7 @@ package pgstore_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -154,5 +155,29 @@ func TestNoExpiredLeaseIsReturnedAfterAWaitForALockedRow(t *testing.T) {
 		time.Sleep(lockedFor) // the databases' clocks cannot be moved
 		assert.NoError(t, tx.Rollback(ctx))
 		callers.Wait()
+	})
+}
+
+func TestRenewalsOnASlowClockDoNotHoldOffATakeover(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, dsn string) {
+		start := time.Now()
+		slow := testenv.Open(t, dsn, metastore.WithClock(func() time.Time { return start }))
+		lease := testenv.Lease(t, slow, "orders", "a", time.Minute)
+		require.NoError(t, slow.RegisterAgent(t.Context(), metastore.AgentInfo{ID: "b"}))
+
+		// The taker reads its clock between its statements, and each time the holder renews for a little longer.
+		var renewals atomic.Int64
+		fast := testenv.Open(t, dsn, metastore.WithClock(func() time.Time {
+			ttl := time.Minute + time.Duration(renewals.Add(1))*time.Millisecond
+			_, err := slow.AcquirePartitionLease(t.Context(), lease.LeaseKey, "a", ttl)
+			if !errors.Is(err, metastore.ErrConflict) {
+				assert.NoError(t, err)
+			}
+			return start.Add(time.Hour)
+		}))
+		taken, err := fast.AcquirePartitionLease(t.Context(), lease.LeaseKey, "b", time.Minute)
+		require.NoError(t, err)
+		assert.Equal(t, lease.Epoch+1, taken.Epoch)
+		assert.Greater(t, renewals.Load(), int64(1))
 	})
 }
