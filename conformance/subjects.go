@@ -14,7 +14,7 @@ import (
 )
 
 // subjects are nearly in the order in which they start. The quick ones come first, so that a plain fault shows at once.
-// The longest cases, in Paging and Faults, come before the shorter ones of Queues and Races, which run beside them.
+// The longest cases, in Paging, Faults and Races, come before the shorter ones of Queues, which run beside them.
 var subjects = []harness.Subject{
 	{Name: "CAS", Cases: leases.CASCases},
 	{Name: "Expiry", Cases: leases.ExpiryCases},
@@ -44,9 +44,9 @@ var subjects = []harness.Subject{
 	{Name: "Paging", Cases: paging.PagingCases, Demand: harness.Crowded},
 	{Name: "Faults", Cases: faults.FaultCases, Demand: harness.Crowded},
 	{Name: "StaleReads", Cases: faults.StaleReadCases, Demand: harness.Crowded},
-	{Name: "Queues", Cases: queues.Cases, Demand: harness.Busy},
 	{Name: "Races", Cases: races.RaceCases, Unopened: true},
 	{Name: "LostReplies", Cases: races.LostReplyCases, Unopened: true},
+	{Name: "Queues", Cases: queues.Cases, Demand: harness.Busy},
 	{Name: "Durability", Cases: durability.DurabilityCases},
 	{Name: "Leaks", Cases: faults.LeakCases, Demand: harness.Alone},
 	{Name: "Restore", Cases: durability.RestoreCases, Demand: harness.Alone},
