@@ -23,7 +23,8 @@ func CasesOf(contests ...Contest) []Case {
 
 // Contest is a call, with the rivals that it races.
 type Contest struct {
-	// inCase names the case that plays the contest. Related contests share one, since a store can cost more than a contest.
+	// inCase names the case that plays the contest. Related contests share one, since a new store can cost more than
+	// all the trials of a contest.
 	inCase       string
 	method, rule string
 	setup        []action
@@ -50,10 +51,11 @@ type rival struct {
 	afterwards []action
 }
 
-// ability returns the one without which the contest cannot be played, or nil.
+// ability returns the ability that a backend needs for the contest, or nil.
 func (c Contest) ability() *Ability { return cmp.Or(c.needs, AbilityFor(c.method)) }
 
-// casesWith returns cases that each play their contests in turn, and report every one that fails.
+// casesWith returns cases that each play their contests in turn, and report every one that fails. The contests of a
+// case need the same ability, so that a backend that lacks one misses no other contest.
 func casesWith(all []Contest, rivalsOf func(Contest) []rival, play func(*arena, []rival) error) (cases []Case) {
 	for left := Where(all, func(c Contest) bool { return len(rivalsOf(c)) > 0 }); len(left) > 0; {
 		first := left[0]
@@ -131,8 +133,8 @@ func stepsOf(sizes []int) (steps []int) {
 	return steps
 }
 
-// contend runs a trial and judges it. It goes by the sizes of the steps before the place, and tries
-// again by their number alone if the call went another way than with no rival.
+// contend runs a trial, and returns its report as an error if it fails. It goes by the sizes of the steps before the
+// place, and tries again by their number alone if the call went another way than with no rival.
 func (a *arena) contend(r rival, at place, expected []int) error {
 	a.Helper()
 	const tries = 3
