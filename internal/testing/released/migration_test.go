@@ -1,6 +1,7 @@
 package released
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -156,7 +157,11 @@ func TestALostTableOrIndexIsNamedAndNotMadeAgain(t *testing.T) {
 		}
 		db.exec(`DROP TABLE metastore_drains`)
 		requireMissing("table metastore_drains")
-		_, err := running.GetPlacement(t.Context(), nil)
+		var err error
+		require.Eventually(t, func() bool { // SQLite is unavailable for the moment in which it opens its file again.
+			_, err = running.GetPlacement(t.Context(), nil)
+			return !errors.Is(err, metastore.ErrUnavailable)
+		}, time.Minute, 10*time.Millisecond)
 		assert.ErrorIs(t, err, metastore.ErrIncompatible, "a handle that is open does not take it for no drains")
 	})
 }
